@@ -1,0 +1,25 @@
+"""What engines need from a distribution: tables, sufficient statistics and their maximisers."""
+
+from pgm_vision.distributions.families.arrays import IMPOSSIBLE, Layout, sum_product
+from pgm_vision.distributions.families.gaussian import Gaussian, NormalEquations, Quadratic
+from pgm_vision.distributions.families.protocol import Estimate, Family, Rule, Tabulated
+from pgm_vision.distributions.families.shifted import ShiftedGaussian
+from pgm_vision.distributions.families.stock import family_of, prior_family_of, register_family, unwrap
+
+__all__ = [
+    "IMPOSSIBLE",
+    "Estimate",
+    "Family",
+    "Gaussian",
+    "Layout",
+    "NormalEquations",
+    "Quadratic",
+    "Rule",
+    "ShiftedGaussian",
+    "Tabulated",
+    "family_of",
+    "prior_family_of",
+    "register_family",
+    "sum_product",
+    "unwrap",
+]

@@ -1,0 +1,1 @@
+"""Engines, the fit loop and the comparison. Nothing here knows any model."""

@@ -1,0 +1,99 @@
+"""What an engine is: something that yields better and better solutions to the one fit loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar, NamedTuple
+
+from jaxtyping import Array
+
+from pgm_vision.inference.program.reading import Reading
+from pgm_vision.inference.program.survey import Opening, Survey
+
+Arrays = dict[str, Any]
+Guide = Callable[..., Any] | None
+
+
+class Status(StrEnum):
+    """Why a fit stopped."""
+
+    CONVERGED = "converged"
+    OUT_OF_STEPS = "out of steps"
+    DIVERGED = "diverged"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What an engine has found.
+
+    Attributes:
+        values: one value of each parameter and of each continuous latent that the engine holds.
+        routes: how each site was dealt with, in words.
+        draws: posterior draws, with axes (chains, draws, ...).
+        memory: whatever else the engine needs in order to resume.
+        empty: for each discrete site, the states that explain no item.
+        status: a sampler's own verdict on its chains, with the reason in `note`.
+    """
+
+    values: Arrays
+    routes: dict[str, str]
+    draws: Arrays = field(default_factory=dict)
+    memory: Arrays = field(default_factory=dict)
+    empty: dict[str, list[int]] = field(default_factory=dict)
+    status: Status | None = None
+    note: str = ""
+
+
+class Start(NamedTuple):
+    """Where a run begins. `previous` and `steps_done` are set if it resumes this engine's work."""
+
+    survey: Survey
+    reading: Reading
+    opening: Opening
+    key: Array
+    guide: Guide
+    previous: Solution | None = None
+    steps_done: int = 0
+
+
+class State(NamedTuple):
+    """An engine's position. While it is `settling`, its objective says nothing of convergence."""
+
+    objective: float
+    solution: Callable[[], Solution]
+    settling: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine(ABC):
+    """An inference algorithm, with its settings.
+
+    Attributes:
+        chunk_size: items to process at a time. By default, what suits the device.
+    """
+
+    chunk_size: int | None = None
+
+    objective_name: ClassVar[str]
+    monotone: ClassVar[bool] = False  # if so, a falling objective is a failure
+    window: ClassVar[int] = 1  # steps to average the objective over before comparing
+
+    def __post_init__(self) -> None:
+        steps, tol = self.limits
+        if not (steps >= 0 and tol >= 0 and (self.chunk_size is None or self.chunk_size > 0)):
+            raise ValueError(f"Step counts and tol cannot be negative, nor chunk_size 0: {self}")
+
+    @property
+    @abstractmethod
+    def limits(self) -> tuple[int, float]:
+        """The most steps to take, and the gain per observed number at which to stop sooner."""
+
+    def holds(self, survey: Survey, guide: Guide) -> list[str]:
+        """The discrete and local latents that this engine keeps values for, not marginalises."""
+        return []
+
+    @abstractmethod
+    def run(self, start: Start) -> Iterator[State]:
+        """Yield the starting state, and then the state after each step, without end."""

@@ -1,0 +1,55 @@
+"""The M-step: each parameter by the best route that the program's structure allows.
+
+Means come first, by least squares; then whatever is a ratio of pooled statistics; then the rest,
+by gradient ascent. Each stage raises Q given the others, so the likelihood never falls.
+"""
+
+import equinox as eqx
+import jax
+
+from pgm_vision.inference.constraints import Constraints, Values
+from pgm_vision.inference.expectation import Statistics
+from pgm_vision.inference.kernels import kernel_with
+from pgm_vision.inference.maximisation.ascent import ascend
+from pgm_vision.inference.maximisation.least_squares import linear_blocks, solve_least_squares
+from pgm_vision.inference.maximisation.ratios import find_ratios, solve_ratios
+from pgm_vision.inference.program.dataflow import dependencies, union
+from pgm_vision.inference.program.reading import Reading
+
+
+class Maximum(eqx.Module):
+    """New values, and the route by which each key got its own."""
+
+    values: Values
+    routes: tuple[tuple[str, str], ...] = eqx.field(static=True)
+
+
+@kernel_with("ascent_steps")
+def maximise(
+    reading: Reading, sets: Constraints, values: Values, statistics: Statistics, ascent_steps: int
+) -> Maximum:
+    """Raise Q in every held value, within its constrained set."""
+    parents = dependencies(reading.build.graph)
+    used = union([parents[name].family for name in statistics])
+    routes = {key: "unused" for key in reading.held if key not in used}
+
+    def remaining() -> list[str]:
+        return [key for key in reading.held if key not in routes]
+
+    def sites_of(keys: list[str]) -> Statistics:
+        return {name: x for name, x in statistics.items() if union(parents[name].family) & {*keys}}
+
+    for block in linear_blocks(reading, sets, remaining()):
+        values = values | solve_least_squares(reading, values, block, sites_of(block))
+        routes |= dict.fromkeys(block, "closed form: least squares")
+
+    factors = reading.factors(values)
+    estimates = {name: factors[name].family.estimates(x) for name, x in statistics.items()}
+    ratios = find_ratios(reading, sets, remaining(), estimates)
+    values = values | solve_ratios(reading, sets, values, ratios, estimates)
+    routes |= {key: f"closed form: {ratio.rule.name}" for key, ratio in ratios.items()}
+
+    if rest := remaining():
+        values = values | ascend(reading, sets, values, rest, sites_of(rest), ascent_steps)
+        routes |= dict.fromkeys(rest, "gradient ascent")
+    return Maximum(jax.tree.map(lambda x: x.astype(float), values), tuple(routes.items()))

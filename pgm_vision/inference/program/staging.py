@@ -1,0 +1,73 @@
+"""Functions traced afresh on every fit, but compiled only when what they compute has changed.
+
+`jax.jit` caches by function object, so it misses a changed global or captured array. Here the
+cache key is the traced computation itself, and captured arrays are passed in as arguments.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+from jaxtyping import Array, PyTree
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A traced computation, equal to any other that computes the same thing."""
+
+    digest: bytes
+    inputs: Any
+    outputs: Any
+    jaxpr: core.Jaxpr = field(compare=False, repr=False)
+
+
+class Staged(eqx.Module):
+    """A traced function as a pytree: pass it to a jitted function and call it there."""
+
+    graph: Graph = eqx.field(static=True)
+    captured: list[Array]
+
+    def __call__(self, *arguments: PyTree) -> Any:
+        closed = core.ClosedJaxpr(self.graph.jaxpr, self.captured)
+        leaves = core.jaxpr_as_fun(closed)(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(self.graph.outputs, leaves)
+
+
+def stage(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Staged, Any]:
+    """Trace `function` on arrays or on their shapes alone. Also returns its outputs' shapes."""
+    with jax.default_matmul_precision("highest"):
+        # A new closure, since JAX would otherwise reuse its last trace of the same function.
+        closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
+    digest = hashlib.sha256(str(closed).encode())
+    for constant in _embedded_constants(closed.jaxpr):
+        if jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key):
+            constant = jax.random.key_data(constant)
+        digest.update(np.asarray(constant).tobytes())
+    structures = jax.tree.structure(arguments), jax.tree.structure(shapes)
+    graph = Graph(digest.digest(), *structures, closed.jaxpr)
+    return Staged(graph, [jnp.asarray(constant) for constant in closed.consts]), shapes
+
+
+@jax.jit
+def run(staged: Staged, *arguments: PyTree) -> Any:
+    """Call a staged function, compiled."""
+    return staged(*arguments)
+
+
+def _embedded_constants(jaxpr: core.Jaxpr) -> Iterator[Any]:
+    """The arrays that a jaxpr's text leaves out: its literals and what inner functions capture."""
+    for equation in jaxpr.eqns:
+        for atom in equation.invars:
+            if isinstance(atom, core.Literal) and np.ndim(atom.val):
+                yield atom.val
+        for inner in jax.tree.leaves(equation.params):
+            if isinstance(inner, core.ClosedJaxpr):
+                yield from inner.consts
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _embedded_constants(inner)

@@ -1,0 +1,20 @@
+"""The shipped models. Each is a NumPyro program, with an initialiser where it helps."""
+
+from pgm_vision.inference.model import SHIPPED
+from pgm_vision.models.mixtures import gaussian, gaussian_mixture
+from pgm_vision.models.regression import line, lines
+from pgm_vision.models.subspaces import factor_analysis, ppca
+from pgm_vision.models.transformed import tca, transformed_mixture
+
+__all__ = [
+    "factor_analysis",
+    "gaussian",
+    "gaussian_mixture",
+    "line",
+    "lines",
+    "ppca",
+    "tca",
+    "transformed_mixture",
+]
+
+SHIPPED.update({name: globals()[name] for name in __all__})
