@@ -10,7 +10,14 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
-from pgm_vision.distributions.families import Family, Layout, ShiftedGaussian, family_of, register_family, unwrap
+from pgm_vision.distributions.families import (
+    Family,
+    Layout,
+    ShiftedGaussian,
+    family_of,
+    register_family,
+    unwrap,
+)
 from pgm_vision.distributions.torus import roll, shift_offsets
 
 # Beyond this many shifts of one picture, an FFT of them all beats rolling it for each.

@@ -6,7 +6,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int, Shaped
 
 
-def shift_offsets(shift: Int[ArrayLike, "*batch"], shape: tuple[int, ...]) -> Int[Array, "*batch 2"]:
+def shift_offsets(
+    shift: Int[ArrayLike, "*batch"], shape: tuple[int, ...]
+) -> Int[Array, "*batch 2"]:
     """The (dy, dx) of each shift of a picture of this shape, taking the shorter way round."""
     size = np.array(shape[:2])
     offsets = jnp.stack(jnp.divmod(jnp.asarray(shift), shape[1]), axis=-1)

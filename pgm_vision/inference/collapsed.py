@@ -11,7 +11,9 @@ from pgm_vision.inference.program.reading import Reading
 from pgm_vision.inference.program.survey import Opening
 
 
-def collapse(reading: Reading, opening: Opening, learned: Collection[str] = ()) -> Callable[[], None]:
+def collapse(
+    reading: Reading, opening: Opening, learned: Collection[str] = ()
+) -> Callable[[], None]:
     """A model with a `param` for each key in `learned`, and a flat latent for each other held key.
 
     One factor holds the whole density, priors included, with the remaining latents marginalised.

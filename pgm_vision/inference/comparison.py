@@ -79,7 +79,11 @@ class Comparison:
             axes = panels[i % count]
             label = f"{name} (+{fit.compile_seconds:.1f} s compiling)".replace("$", r"\$")
             axes.plot(seconds, values, ".-", color=f"C{i}", label=label)
-            axes.set(xlabel="seconds running", xscale="log", ylabel=self.measure or fit.engine.objective_name)
+            axes.set(
+                xlabel="seconds running",
+                xscale="log",
+                ylabel=self.measure or fit.engine.objective_name,
+            )
             axes.legend()
         return figure
 
@@ -105,7 +109,9 @@ def compare(
     if not engines:
         raise ValueError("compare needs at least one engine.")
     model = as_model(program)
-    train, test, measure = _divide(survey(model.program, Arguments.of(data, program_kwargs)), held_out, seed)
+    train, test, measure = _divide(
+        survey(model.program, Arguments.of(data, program_kwargs)), held_out, seed
+    )
     entries, refused = {}, {}
     for name, engine in engines.items():
         try:
@@ -117,7 +123,9 @@ def compare(
         if name in entries and entries[name].fit.status is Status.INTERRUPTED:
             break
     if measure:
-        entries = dict(sorted(entries.items(), key=lambda x: -np.nan_to_num(x[1].values[-1], nan=-np.inf)))
+        entries = dict(
+            sorted(entries.items(), key=lambda x: -np.nan_to_num(x[1].values[-1], nan=-np.inf))
+        )
     return Comparison(measure, entries, refused)
 
 
@@ -143,7 +151,12 @@ def _divide(whole: Survey, held_out: Any, seed: int) -> tuple[Survey, Arguments,
 
 
 def _enter(
-    model: Model[...], train: Survey, test: Arguments | None, engine: Engine, seed: int, progress: bool | None
+    model: Model[...],
+    train: Survey,
+    test: Arguments | None,
+    engine: Engine,
+    seed: int,
+    progress: bool | None,
 ) -> Entry:
     curve: dict[int, tuple[float, float]] = {}
 
@@ -159,11 +172,15 @@ def _enter(
     def watch(step: int, state: State) -> None:
         if step >= _CHECKPOINT_GROWTH * max(curve, default=0):
             with clock.paused():
-                so_far = Outcome(state.solution(), Status.OUT_OF_STEPS, "", np.zeros(0), np.zeros(0), 0)
+                so_far = Outcome(
+                    state.solution(), Status.OUT_OF_STEPS, "", np.zeros(0), np.zeros(0), 0
+                )
             record(step, fit_of(so_far), state.objective)
 
     with Clock().running() as clock:
-        fit = fit_of(best_run(model, train, engine, clock, seed=seed, progress=progress, watch=watch))
+        fit = fit_of(
+            best_run(model, train, engine, clock, seed=seed, progress=progress, watch=watch)
+        )
         last = fit.objective[-engine.window :]
         record(len(fit.objective), fit, last.mean() if len(last) else math.nan)
     return Entry(fit, *np.array(list(curve.values())).T)

@@ -46,7 +46,9 @@ class Table(NamedTuple):
         table = self
         for name, size in plates.items():
             present = name in table.axes
-            table = table.reduce(name, jnp.sum) if present else Table(table.values * size, table.axes)
+            table = (
+                table.reduce(name, jnp.sum) if present else Table(table.values * size, table.axes)
+            )
         return table
 
     def at(self, states: Mapping[str, "Table"]) -> "Table":
@@ -54,7 +56,9 @@ class Table(NamedTuple):
         table = self
         for name in set(self.axes) & set(states):
             axes = _shared_axes([table, states[name]])
-            picked = jnp.take_along_axis(table.along(axes), states[name].along(axes), axes.index(name))
+            picked = jnp.take_along_axis(
+                table.along(axes), states[name].along(axes), axes.index(name)
+            )
             table = Table.of(picked, axes)
         return table
 
@@ -165,5 +169,7 @@ def best_states(
         if step.latent is not None:
             table = add([results[i].at(states) for i in step.inputs])
             only_state = Table(jnp.zeros((), int), ())
-            states[step.latent] = table.reduce(step.latent, jnp.argmax) if step.latent in table.axes else only_state
+            states[step.latent] = (
+                table.reduce(step.latent, jnp.argmax) if step.latent in table.axes else only_state
+            )
     return states

@@ -53,7 +53,9 @@ class EM(Engine):
         for step in itertools.count(start.steps_done):
             temperature = None
             if self.temperatures:
-                temperature = np.float32(self.temperatures[step] if step < len(self.temperatures) else 1)
+                temperature = np.float32(
+                    self.temperatures[step] if step < len(self.temperatures) else 1
+                )
             objective, statistics, usage = expect(reading, values, temperature)
             solution = functools.partial(_solution, start.survey, values, dict(routes), usage)
             yield State(float(objective), solution, settling=0 < step <= len(self.temperatures))
@@ -68,5 +70,9 @@ def _solution(survey: Survey, values: Values, by_key: dict[str, str], usage: Val
         site = survey.sites[name]
         route = "; ".join(sorted({by_key.get(key, "not yet updated") for key in site.keys}))
         routes[name] = route if site.kind is Kind.PARAM else f"MAP by {route}"
-    empty = {name: np.flatnonzero(np.asarray(counts) < _EMPTY).tolist() for name, counts in usage.items()}
-    return Solution(values, routes, empty={name: states for name, states in empty.items() if states})
+    empty = {
+        name: np.flatnonzero(np.asarray(counts) < _EMPTY).tolist() for name, counts in usage.items()
+    }
+    return Solution(
+        values, routes, empty={name: states for name, states in empty.items() if states}
+    )

@@ -89,7 +89,9 @@ def _expect_group(
         gradient = jax.grad(evidence, (0, 1), has_aux=True)
         (weights, usage), per_item = gradient({name: fixed[name] for name in learned}, counted)
         sums = {
-            name: chunk.factors[name].family.sums(chunk.naturals[name], chunk.features[name], weight)
+            name: chunk.factors[name].family.sums(
+                chunk.naturals[name], chunk.features[name], weight
+            )
             for name, weight in weights.items()
         }
         ones = (1,) * len(group.terms[0].axes)

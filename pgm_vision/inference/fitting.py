@@ -31,7 +31,7 @@ def fit(
         seed: decides everything random.
         restarts: how many runs to make in all. The one that ends highest is returned.
         init: starting values by site name, in place of the program's or its initialiser's.
-        progress: whether to show a bar. By default, only in a terminal or a notebook.
+        progress: whether to show a bar. By default, only in a terminal.
 
     Raises:
         ProgramError: if the engine cannot handle the program or its data. It names the site.
@@ -41,6 +41,13 @@ def fit(
     with Clock().running() as clock:
         surveyed = survey(model.program, Arguments.of(data, program_kwargs))
         outcome = best_run(
-            model, surveyed, engine, clock, seed=seed, restarts=restarts, init=init, progress=progress
+            model,
+            surveyed,
+            engine,
+            clock,
+            seed=seed,
+            restarts=restarts,
+            init=init,
+            progress=progress,
         )
     return Fit(model, engine, surveyed.marked_arguments, outcome)

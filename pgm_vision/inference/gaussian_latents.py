@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pgm_vision.distributions.families import sum_product
+from pgm_vision.distributions.families import pooled_axes, sum_product
 from pgm_vision.inference.elimination import Table, add
 
 # The names of the latent vector's axis, and of a matrix's second one.
@@ -28,7 +28,9 @@ class QuadraticTables(NamedTuple):
 def integrate(quadratics: Sequence[QuadraticTables]) -> tuple[Table, Table]:
     """The log integral over y of the product of these factors, and y's mean, along ROW."""
     constant, linear, precision = (add(tables) for tables in zip(*quadratics, strict=True))
-    batch = [name for name in dict.fromkeys(linear.axes + precision.axes) if name not in (ROW, COLUMN)]
+    batch = [
+        name for name in dict.fromkeys(linear.axes + precision.axes) if name not in (ROW, COLUMN)
+    ]
     # The longest axis that shares one precision goes last, where it vectorises.
     sizes = dict(zip(linear.axes, linear.values.shape, strict=True))
     last = max((n for n in batch if n not in precision.axes), key=sizes.__getitem__, default=None)
@@ -48,17 +50,27 @@ def _solve(linear: Linear, precision: Precision) -> tuple[Linear, Precision, Arr
     return sum_product(covariance, linear.swapaxes(-3, -2), [-2]), covariance, log_volume
 
 
-@jax.custom_jvp
+@jax.custom_vjp
 def _log_integral(linear: Linear, precision: Precision) -> Float[Array, "*batch 1 1 columns"]:
-    mean, _, log_volume = _solve(linear, precision)
-    return (linear * mean).sum(-3, keepdims=True) / 2 + log_volume
+    return _forward(linear, precision)[0]
 
 
-@_log_integral.defjvp
-def _log_integral_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The derivatives are E[y] and −½E[yyᵀ]; differentiating the Cholesky factor loses digits."""
-    mean, covariance, _ = _solve(*primals)
-    linear, precision = tangents
-    pull = linear - sum_product(precision, mean.swapaxes(-3, -2), [-2]) / 2
-    spread = (covariance * precision).sum((-3, -2), keepdims=True) / 2
-    return _log_integral(*primals), (mean * pull).sum(-3, keepdims=True) - spread
+def _forward(
+    linear: Linear, precision: Precision
+) -> tuple[Array, tuple[Linear, Linear, Precision]]:
+    mean, covariance, log_volume = _solve(linear, precision)
+    return sum_product(linear, mean, [-3]) / 2 + log_volume, (linear, mean, covariance)
+
+
+def _backward(saved: tuple[Linear, Linear, Precision], weight: Array) -> tuple[Linear, Precision]:
+    """The derivatives are E[y] and −½E[yyᵀ]. Differentiating a Cholesky factor would lose digits."""
+    linear, mean, covariance = saved
+    first = weight * mean
+    shared = pooled_axes(covariance.shape)
+    second = sum_product(first, mean.swapaxes(-3, -2), shared) + covariance * weight.sum(
+        shared, keepdims=True
+    )
+    return first.sum(pooled_axes(linear.shape), keepdims=True), -second / 2
+
+
+_log_integral.defvjp(_forward, _backward)

@@ -27,7 +27,9 @@ class Outcome:
     compile_seconds: float
 
 
-def drive(engine: Engine, start: Start, clock: Clock, watch: Callable[[int, State], None]) -> Outcome:
+def drive(
+    engine: Engine, start: Start, clock: Clock, watch: Callable[[int, State], None]
+) -> Outcome:
     """Run an engine until it should stop. After a failed step, the state before it is kept."""
     max_steps, tol = engine.limits
     size = start.survey.observed_size
@@ -60,7 +62,11 @@ def _failure(engine: Engine, before: State, after: State, size: int) -> str | No
     if not math.isfinite(after.objective):
         return f"the objective became {after.objective}"
     fall = before.objective - after.objective
-    if engine.monotone and not after.settling and fall > _ROUNDING * size + 1e-6 * abs(before.objective):
+    if (
+        engine.monotone
+        and not after.settling
+        and fall > _ROUNDING * size + 1e-6 * abs(before.objective)
+    ):
         return f"the objective fell by {fall:.6g}"
     return None
 

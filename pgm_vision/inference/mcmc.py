@@ -13,11 +13,11 @@ from numpyro import diagnostics, infer
 
 from pgm_vision.inference.collapsed import collapse
 from pgm_vision.inference.constraints import Values, constrain, unconstrain
+from pgm_vision.inference.em import EM
 from pgm_vision.inference.engine import Arrays, Engine, Guide, Solution, Start, State, Status
 from pgm_vision.inference.errors import ProgramError, quoted
 from pgm_vision.inference.kernels import Clock, kernel_with
 from pgm_vision.inference.loop import drive
-from pgm_vision.inference.em import EM
 from pgm_vision.inference.preparation import prepare
 from pgm_vision.inference.program.reading import Reading, read
 from pgm_vision.inference.program.sites import Kind
@@ -80,7 +80,9 @@ class MCMC(Engine):
             )
         earlier = start.previous.draws if start.previous else {}
         if not earlier:
-            opening = opening._replace(values=opening.values | _settled_parameters(start, self.em_steps))
+            opening = opening._replace(
+                values=opening.values | _settled_parameters(start, self.em_steps)
+            )
         positions = {
             key: earlier[key][np.arange(self.num_chains) % len(earlier[key]), -1]
             if key in earlier
@@ -113,10 +115,14 @@ def _settled_parameters(start: Start, steps: int) -> Values:
     return {key: values[key] for key in parameters}
 
 
-def _sampler(reading: Reading, opening: Opening, values: Values, key: Array, warmup: int) -> tuple[Any, Any]:
+def _sampler(
+    reading: Reading, opening: Opening, values: Values, key: Array, warmup: int
+) -> tuple[Any, Any]:
     """A NumPyro kernel, and its state at `values`."""
     discrete = {
-        name: jnp.argmax(values[name][..., None] == support.reshape((1,) * values[name].ndim + (-1,)), -1)
+        name: jnp.argmax(
+            values[name][..., None] == support.reshape((1,) * values[name].ndim + (-1,)), -1
+        )
         for name, support in opening.supports.items()
         if name in values
     }
@@ -142,7 +148,9 @@ def _each_chain(function: Any, *chains: Any) -> Any:
 
 
 @kernel_with("warmup")
-def _initialise(reading: Reading, opening: Opening, positions: Values, keys: Array, warmup: int) -> Any:
+def _initialise(
+    reading: Reading, opening: Opening, positions: Values, keys: Array, warmup: int
+) -> Any:
     def initialise(values: Values, key: Array) -> Any:
         state = _sampler(reading, opening, values, key, warmup)[1]
         return state, _draw(opening, state)
@@ -172,12 +180,21 @@ def _solution(start: Start, kept: list[Arrays], count: int) -> Solution:
     # Chains may label the components differently, so only one is averaged.
     best = density.mean(1).argmax()
     values = {key: jnp.asarray(x[best].mean(0, dtype=float)) for key, x in continuous.items()}
-    routes = {name: "NUTS, flat prior" for name in start.survey.named(Kind.PARAM)}
-    routes |= {k: "NUTS" if k in continuous else "Gibbs" for k in draws if k in start.survey.sites and k not in routes}
+    routes = dict.fromkeys(start.survey.named(Kind.PARAM), "NUTS, flat prior")
+    routes |= {
+        k: "NUTS" if k in continuous else "Gibbs"
+        for k in draws
+        if k in start.survey.sites and k not in routes
+    }
     if count < 4:
-        return Solution(values, routes, draws, status=Status.OUT_OF_STEPS, note="too few draws to judge")
+        return Solution(
+            values, routes, draws, status=Status.OUT_OF_STEPS, note="too few draws to judge"
+        )
     with np.errstate(all="ignore"):  # entries that a constraint fixes have no R-hat
-        r_hats = [diagnostics.split_gelman_rubin(x.astype(float)).ravel() for x in (density, *continuous.values())]
+        r_hats = [
+            diagnostics.split_gelman_rubin(x.astype(float)).ravel()
+            for x in (density, *continuous.values())
+        ]
     r_hat = np.fmax.reduce(np.concatenate(r_hats))
     note = f"largest split R-hat {r_hat:.3f}, {diverging.sum()} divergent transitions"
     status = Status.CONVERGED if r_hat < _MIXED else Status.OUT_OF_STEPS

@@ -77,7 +77,11 @@ def jittered(opening: Opening, seed: list[int]) -> Opening:
     rng = np.random.default_rng(seed)
     continuous = {key: x for key, x in opening.values.items() if key in opening.constraints}
     reals = jax.device_get(unconstrain(continuous, opening.constraints))
-    moved = {k: x + (x.std() or 0.5) * rng.standard_normal(x.shape, x.dtype) for k, x in reals.items() if x.size}
+    moved = {
+        k: x + (x.std() or 0.5) * rng.standard_normal(x.shape, x.dtype)
+        for k, x in reals.items()
+        if x.size
+    }
     return opening._replace(values=opening.values | constrain(moved, opening.constraints))
 
 
@@ -90,4 +94,6 @@ def _open(staged: Staged, key: Array, data: Values, keys: tuple[str, ...]) -> Op
 @kernel
 def _admit(values: Values, sets: Constraints) -> tuple[Values, Values]:
     admitted = {key: admit(x.astype(float), sets[key]) for key, x in values.items() if key in sets}
-    return values | {k: x for k, (x, _) in admitted.items()}, {k: ok for k, (_, ok) in admitted.items()}
+    return values | {k: x for k, (x, _) in admitted.items()}, {
+        k: ok for k, (_, ok) in admitted.items()
+    }

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pgm_vision.distributions.families import Layout
+from pgm_vision.distributions.families import IMPOSSIBLE, Layout
 from pgm_vision.inference.constraints import Values
 from pgm_vision.inference.elimination import Table, best_states
 from pgm_vision.inference.expectation import possible
@@ -40,6 +40,28 @@ def log_likelihoods(reading: Reading, values: Values) -> list[Float[Array, " ite
         else:
             results.append(possible(sweep(reading, group, factors, visit)[0].ravel()))
     return results
+
+
+@kernel_with("name")
+def log_likelihoods_by_state(
+    reading: Reading, values: Values, name: str
+) -> Float[Array, "items states"]:
+    """log p(item, state) for a discrete site that each item has one of."""
+    group = reading.group_of(name)
+    states = jnp.arange(group.sizes[name])
+
+    def visit(chunk: Chunk) -> Array:
+        potentials = chunk.potentials()
+
+        def clamped(state: Array) -> Array:
+            probe = Table(jnp.where(states == state, 0, IMPOSSIBLE), (name,))
+            return chunk.per_item(chunk.log_evidence(chunk.tables(potentials, {name: probe})[0]))
+
+        return jax.vmap(clamped, out_axes=-1)(states)
+
+    return possible(
+        sweep(reading, group, reading.factors(values), visit)[0].reshape(-1, len(states))
+    )
 
 
 @kernel_with("name", "top")

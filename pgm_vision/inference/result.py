@@ -22,7 +22,7 @@ from pgm_vision.inference.model import Model
 from pgm_vision.inference.preparation import check_shape, open_program, prepare
 from pgm_vision.inference.program.arguments import Arguments
 from pgm_vision.inference.program.reading import Reading, read
-from pgm_vision.inference.program.sites import Kind, unflatten
+from pgm_vision.inference.program.sites import Kind, Site, unflatten
 from pgm_vision.inference.program.survey import Opening, Survey, survey
 from pgm_vision.inference.running import best_run
 from pgm_vision.inference.simulation import simulate
@@ -72,7 +72,9 @@ class Fit:
     @property
     def message(self) -> str:
         """The status, and the reason for it."""
-        empty = "".join(f"; {name!r} has empty states {states}" for name, states in self.empty.items())
+        empty = "".join(
+            f"; {name!r} has empty states {states}" for name, states in self.empty.items()
+        )
         return f"{self.status}: {self.outcome.message}{empty}"
 
     @property
@@ -124,8 +126,25 @@ class Fit:
         if not per_item:
             return float(sum(score.sum() for score in scores))
         if len(scores) != 1 or None in by_plate:
-            raise ProgramError("The data are not the independent items of one plate, so have no score each.")
+            raise ProgramError(
+                "The data are not the independent items of one plate, so have no score each."
+            )
         return scores[0]
+
+    def score_by(self, site: str, /, *data: Any, **keywords: Any) -> Float[Array, "items states"]:
+        """log p(item, state) under `params`: how well each class explains each item.
+
+        Unlike a posterior, it still tells the states apart when one of them is all but certain.
+        """
+        surveyed = self._survey(data, keywords)
+        states = _discrete(surveyed, site).states or 1
+        reading, opening, _ = self._prepare(surveyed)
+        group = reading.group_of(site)
+        if surveyed.sites[site].plates != {group.plate}:
+            raise ProgramError(f"Site {site!r} does not have exactly one value for each item.")
+        size = states * max(surveyed.sites[site].size, states * group.chunks.size)
+        require_room(size, f"Scoring by {site!r}", "Use posterior(top=k).", copies=1)
+        return queries.log_likelihoods_by_state(reading, opening.values, site)
 
     @overload
     def posterior(self, site: str, /, *data: Any, top: None = None, **keywords: Any) -> Array: ...
@@ -136,12 +155,7 @@ class Fit:
     ) -> Array | TopStates:
         """A discrete site's marginals, states on the last axis; or only its `top` states."""
         surveyed = self._survey(data, keywords)
-        if site not in (discrete := surveyed.named(Kind.DISCRETE)):
-            raise ProgramError(
-                f"{site!r} is not among the discrete latents ({quoted(discrete) or 'none'}). "
-                "For a continuous latent, use decode() or draws."
-            )
-        states = surveyed.sites[site].states or 1
+        states = _discrete(surveyed, site).states or 1
         if top is not None and not 1 <= top <= states:
             raise ValueError(f"top must be from 1 to the {states} states of {site!r}, not {top}.")
         require_room(
@@ -167,7 +181,9 @@ class Fit:
             decoded[name] = opening.supports[name][value] if name in opening.supports else value
         return decoded
 
-    def sample(self, *data: Any, count: int | None = None, seed: int = 0, **keywords: Any) -> Values:
+    def sample(
+        self, *data: Any, count: int | None = None, seed: int = 0, **keywords: Any
+    ) -> Values:
         """New values of every latent and observed site, for `count` items or as many as the data.
 
         Data are needed only where distributions depend on them, as in a regression.
@@ -184,11 +200,17 @@ class Fit:
             if count < 1:
                 raise ValueError(f"count must be at least 1, not {count}.")
             if (resized := surveyed.of_items(np.zeros(count, int))) is None:
-                raise ProgramError("The program's size does not follow its data, so count cannot set it.")
+                raise ProgramError(
+                    "The program's size does not follow its data, so count cannot set it."
+                )
             self._check_shapes(surveyed := resized)
         shared = self._draws(surveyed.keys(Kind.PARAM, Kind.GLOBAL))
-        which = np.random.default_rng(seed).integers(max((len(x) for x in shared.values()), default=1))
-        return simulate(surveyed, {key: x[which] for key, x in shared.items()}, jax.random.key(seed))
+        which = np.random.default_rng(seed).integers(
+            max((len(x) for x in shared.values()), default=1)
+        )
+        return simulate(
+            surveyed, {key: x[which] for key, x in shared.items()}, jax.random.key(seed)
+        )
 
     def resume(
         self,
@@ -233,7 +255,9 @@ class Fit:
     def _with(self, data: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
         return self.arguments.updated(Arguments.of(data, keywords))
 
-    def _survey(self, data: tuple[Any, ...], keywords: dict[str, Any], need_contents: bool = True) -> Survey:
+    def _survey(
+        self, data: tuple[Any, ...], keywords: dict[str, Any], need_contents: bool = True
+    ) -> Survey:
         arguments = self._with(data, keywords)
         surveyed = survey(self.model.program, arguments.complete(need_contents))
         if (data or keywords) and (own := surveyed.per_item_keys()):
@@ -248,7 +272,9 @@ class Fit:
         values = self.outcome.solution.values
         for key in surveyed.keys(Kind.PARAM, Kind.GLOBAL):
             if key not in values:
-                raise ProgramError(f"The program has a site {key!r}, which this fit has no value for.")
+                raise ProgramError(
+                    f"The program has a site {key!r}, which this fit has no value for."
+                )
             check_shape(key, values[key].shape, surveyed.shapes.values[key].shape)
 
     def _prepare(self, surveyed: Survey, may_hold: bool = False) -> tuple[Reading, Opening, Arrays]:
@@ -270,4 +296,18 @@ class Fit:
         total = max((len(x) for x in flat.values()), default=1)
         chosen = np.linspace(0, total - 1, min(total, _MOST_DRAWS)).round().astype(int)
         values = self.outcome.solution.values
-        return {k: flat[k][chosen] if k in flat else np.broadcast_to(values[k], (len(chosen), *values[k].shape)) for k in keys}
+        return {
+            k: flat[k][chosen]
+            if k in flat
+            else np.broadcast_to(values[k], (len(chosen), *values[k].shape))
+            for k in keys
+        }
+
+
+def _discrete(surveyed: Survey, name: str) -> Site:
+    if name not in (discrete := surveyed.named(Kind.DISCRETE)):
+        raise ProgramError(
+            f"{name!r} is not among the discrete latents ({quoted(discrete) or 'none'}). "
+            "For a continuous latent, use decode() or draws."
+        )
+    return surveyed.sites[name]

@@ -65,7 +65,9 @@ def best_run(
             reading = prepare(survey, reading, opening)
         return Start(survey, reading, opening, engine_key, model.guide, previous, steps_done)
 
-    with progress_bar(f"{type(engine).__name__} {model.name}", restarts * max_steps, progress) as show:
+    with progress_bar(
+        f"{type(engine).__name__} {model.name}", restarts * max_steps, progress
+    ) as show:
 
         def report(step: int, state: State) -> None:
             show(len(outcomes) * max_steps + step, f"{engine.objective_name} {state.objective:.7g}")

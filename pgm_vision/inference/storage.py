@@ -30,16 +30,27 @@ _ENGINES: dict[str, type[Engine]] = {"EM": EM, "SVI": SVI, "MCMC": MCMC}
 
 
 def write(
-    path: str | os.PathLike[str], model: Model[...], engine: Engine, arguments: Arguments, outcome: Outcome
+    path: str | os.PathLike[str],
+    model: Model[...],
+    engine: Engine,
+    arguments: Arguments,
+    outcome: Outcome,
 ) -> None:
-    solution, arrays = outcome.solution, {"objective": outcome.objective, "seconds": outcome.seconds}
+    solution, arrays = (
+        outcome.solution,
+        {"objective": outcome.objective, "seconds": outcome.seconds},
+    )
     arrays |= {f"values/{key}": x for key, x in solution.values.items()}
     arrays |= {f"draws/{key}": x for key, x in solution.draws.items()}
     arrays |= {f"memory/{key}": x for key, x in solution.memory.items()}
     named = arguments.without_contents(arguments.data_keys).named
     settings = {field.name: getattr(engine, field.name) for field in dataclasses.fields(engine)}
     description = {
-        "model": {"name": model.name, "version": model.version, "shipped": SHIPPED.get(model.name) == model},
+        "model": {
+            "name": model.name,
+            "version": model.version,
+            "shipped": SHIPPED.get(model.name) == model,
+        },
         "engine": {"name": type(engine).__name__, "settings": _encode(settings, arrays)},
         "arguments": _encode(named, arrays),
         "status": outcome.status.value,
@@ -68,7 +79,13 @@ def read(
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return _restore(json.loads(metadata["fit"]), arrays, program)
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+    except (
+        safetensors.SafetensorError,
+        json.JSONDecodeError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise ValueError(f"{path} is not a saved fit, or is damaged: {error!r}") from error
 
 
@@ -76,18 +93,24 @@ def _restore(
     description: dict[str, Any], arrays: Arrays, program: Callable[..., Any] | None
 ) -> tuple[Model[...], Engine, Arguments, Outcome]:
     def under(prefix: str) -> Arrays:
-        return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)
+        }
 
     model = _find_model(description["model"], program)
     engine = model.engine
     if kind := _ENGINES.get(description["engine"]["name"]):
         settings = _decode(description["engine"]["settings"], arrays)
-        saved = {k: x for k, x in settings.items() if all(y is not UNSAVED for y in jax.tree.leaves(x))}
+        saved = {
+            k: x for k, x in settings.items() if all(y is not UNSAVED for y in jax.tree.leaves(x))
+        }
         engine = kind(**saved)
     arguments = Arguments(_decode(description["arguments"], arrays))
     absent = frozenset(key for key, x in arguments.arrays.items() if isinstance(x, Placeholder))
     values = {key: jnp.asarray(x) for key, x in under("values/").items()}
-    solution = Solution(values, description["routes"], under("draws/"), under("memory/"), description["empty"])
+    solution = Solution(
+        values, description["routes"], under("draws/"), under("memory/"), description["empty"]
+    )
     outcome = Outcome(
         solution,
         Status(description["status"]),
@@ -102,7 +125,9 @@ def _restore(
 def _find_model(saved: dict[str, Any], program: Callable[..., Any] | None) -> Model[...]:
     name = saved["name"]
     if program is None and not saved["shipped"]:
-        raise ValueError(f"This is a fit of your own program {name!r}. Pass it as load(path, model=...).")
+        raise ValueError(
+            f"This is a fit of your own program {name!r}. Pass it as load(path, model=...)."
+        )
     if program is None and name not in SHIPPED:
         raise ValueError(f"This release has no model {name!r}. Upgrade pgm-vision.")
     model = SHIPPED[name] if program is None else as_model(program)
@@ -122,7 +147,10 @@ def _encode(value: Any, arrays: Arrays) -> Any:
         return {type(value).__name__: [_encode(x, arrays) for x in value]}
     if type(value) is dict and all(isinstance(key, str) for key in value):
         return {"dict": {key: _encode(x, arrays) for key, x in value.items()}}
-    if isinstance(value, np.ndarray | jax.Array | Placeholder) and getattr(value.dtype, "kind", "O") in "biuf":
+    if (
+        isinstance(value, np.ndarray | jax.Array | Placeholder)
+        and getattr(value.dtype, "kind", "O") in "biuf"
+    ):
         if isinstance(value, Placeholder):
             return {"data": {"shape": value.shape, "dtype": value.dtype.name}}
         arrays[name := f"settings/{len(arrays)}"] = value

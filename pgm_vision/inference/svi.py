@@ -73,7 +73,9 @@ class SVI(Engine):
                 called = survey.arguments.with_arrays(reading.data)
                 guide = functools.partial(start.guide, *called.positional, **called.keywords)
             optimizer = self.optimizer or optax.adam(self.learning_rate)
-            svi = infer.SVI(collapse(reading, opening, learned), guide, optimizer, infer.Trace_ELBO())
+            svi = infer.SVI(
+                collapse(reading, opening, learned), guide, optimizer, infer.Trace_ELBO()
+            )
             state = svi.init(key)
             if memory:
                 fresh = svi.get_params(state)
@@ -106,7 +108,10 @@ class SVI(Engine):
             routes = dict.fromkeys(survey.named(Kind.PARAM), "gradient ascent")
             routes |= dict.fromkeys(latents, "guide" if start.guide else "mean-field Normal guide")
             guide_params = {
-                key: x for name in params if name not in learned for key, x in flatten(name, params[name]).items()
+                key: x
+                for name in params
+                if name not in learned
+                for key, x in flatten(name, params[name]).items()
             }
             return Solution(values, routes, draws, guide_params)
 
@@ -124,7 +129,9 @@ def _mean_field(opening: Opening, latents: list[str]) -> Callable[[], None]:
             positive = dist.constraints.positive
             scale = numpyro.param(f"{name} scale", jnp.full_like(real, 0.1), constraint=positive)
             transform = dist.biject_to(opening.constraints[name])
-            numpyro.sample(name, dist.TransformedDistribution(dist.Normal(loc, scale).to_event(), transform))
+            numpyro.sample(
+                name, dist.TransformedDistribution(dist.Normal(loc, scale).to_event(), transform)
+            )
 
     return guide
 
@@ -136,11 +143,15 @@ def _guided_sites(survey: Survey, guide: Callable[..., Any]) -> list[str]:
         called = survey.arguments.with_arrays(data)
         seeded = handlers.seed(guide, 0)
         messages = handlers.trace(seeded).get_trace(*called.positional, **called.keywords)
-        sampled.extend(name for name in survey.sites if messages.get(name, {}).get("type") == "sample")
+        sampled.extend(
+            name for name in survey.sites if messages.get(name, {}).get("type") == "sample"
+        )
 
     jax.eval_shape(look, survey.data)
     if discrete := [name for name in sampled if survey.sites[name].kind is Kind.DISCRETE]:
-        raise ProgramError(f"The guide samples {quoted(discrete)}. Leave discrete sites out of it: they are enumerated.")
+        raise ProgramError(
+            f"The guide samples {quoted(discrete)}. Leave discrete sites out of it: they are enumerated."
+        )
     if missing := [name for name in survey.named(Kind.GLOBAL) if name not in sampled]:
         raise ProgramError(f"The guide does not sample {quoted(missing)}. Add each to it.")
     return sampled

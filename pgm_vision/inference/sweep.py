@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
@@ -35,9 +34,13 @@ class Chunk:
 
     def potentials(self) -> Potentials:
         """Each site's table, as its family gives it."""
-        return {
+        tables = {
             name: factor.family.log_table(self.naturals[name], self.features[name])
             for name, factor in self.factors.items()
+        }
+        return {
+            name: table if isinstance(table, Quadratic) else jnp.maximum(table, IMPOSSIBLE)
+            for name, table in tables.items()
         }
 
     def tables(
@@ -61,7 +64,9 @@ class Chunk:
         integral, mean = integrate(quadratics)
         return [*tables, integral], mean
 
-    def log_evidence(self, tables: list[Table], temperature: Array | None = None) -> Float[Array, " items"]:
+    def log_evidence(
+        self, tables: list[Table], temperature: Array | None = None
+    ) -> Float[Array, " items"]:
         """Each item's log density, with all latents marginalised."""
         if temperature is not None:
             cooled = [Table(table.values / temperature, table.axes) for table in tables]
@@ -89,14 +94,15 @@ class Chunk:
     def _weighted(self, term: Term, table: Table, fill: float = 0.0) -> Table:
         if (weight := self.factors[term.name].weight) is None:
             return table
-        return combine(lambda t, w: jnp.where(w == 0, fill, t * w), table, Table.of(weight, term.axes))
+        return combine(
+            lambda t, w: jnp.where(w == 0, fill, t * w), table, Table.of(weight, term.axes)
+        )
 
     def _table(self, term: Term, potential: Array) -> Table:
         # A masked latent has to sum to one, like any other.
         enumerated = term.site in self.group.discrete
         fill = -math.log(term.site.states or 1) if enumerated else 0.0
-        table = self._named(term, jnp.where(potential < IMPOSSIBLE, IMPOSSIBLE, potential))
-        return self._weighted(term, table, fill)
+        return self._weighted(term, self._named(term, potential), fill)
 
     def _quadratic(self, term: Term, potential: Quadratic) -> QuadraticTables:
         inner = term.site.plates - self.group.gaussian[0].plates

@@ -53,7 +53,9 @@ def gaussian_mixture(
             variance = variances((classes, size), points.var(0))
             point = dist.Normal(mean[c], jnp.sqrt(variance[c])).to_event(1)
         else:
-            raise ValueError(f'covariance must be "full", "tied" or "diagonal", not {covariance!r}.')
+            raise ValueError(
+                f'covariance must be "full", "tied" or "diagonal", not {covariance!r}.'
+            )
         numpyro.sample("point", point, obs=points)
 
 

@@ -36,7 +36,11 @@ def _through_pairs(key: Array, x: Coordinates, y: Coordinates, classes: int = 2)
     intercept = y[a] - slope * x[a]
     misses = np.abs(slope[..., None] * x + intercept[..., None] - y).min(1).mean(1)
     best = misses.argmin()
-    return {"slope": slope[best], "intercept": intercept[best], "variance": misses[best] ** 2 + 1e-4 * (y.var() or 1)}
+    return {
+        "slope": slope[best],
+        "intercept": intercept[best],
+        "variance": misses[best] ** 2 + 1e-4 * (y.var() or 1),
+    }
 
 
 @model(init=_through_pairs)

@@ -15,7 +15,9 @@ def generator(key: Array) -> np.random.Generator:
 def some_items(rng: np.random.Generator, data: ArrayLike, most: int = _MOST_ITEMS) -> np.ndarray:
     """A random subset, in order, so that a first guess costs the same however long the data."""
     data = np.asarray(data)
-    return data[np.sort(rng.choice(len(data), min(most, len(data)), replace=False))].astype(np.float32)
+    return data[np.sort(rng.choice(len(data), min(most, len(data)), replace=False))].astype(
+        np.float32
+    )
 
 
 def clusters(
@@ -49,7 +51,11 @@ def principal_axes(
 ) -> Float[np.ndarray, "count features"]:
     """The leading directions of variation, each as long as its deviation, by randomised SVD."""
     # EM can never grow a loading from exactly zero, so those that the rows lack start small.
-    axes = 1e-3 * (np.abs(residuals).max(initial=0) or 1) * rng.normal(size=(count, residuals.shape[1]))
+    axes = (
+        1e-3
+        * (np.abs(residuals).max(initial=0) or 1)
+        * rng.normal(size=(count, residuals.shape[1]))
+    )
     if len(residuals) > 1 and residuals.any():
         basis = rng.standard_normal((len(residuals), count + 5), np.float32)
         for _ in range(3):

@@ -15,7 +15,11 @@ from pgm_vision.models.starts import clusters, generator, principal_axes, some_i
 
 Data = Float[ArrayLike, "items *shape"]
 Observed = Bool[ArrayLike, "items *shape"] | None
-_AXES = {2: "(items, dimensions)", 3: "(items, height, width)", 4: "(items, height, width, channels)"}
+_AXES = {
+    2: "(items, dimensions)",
+    3: "(items, height, width)",
+    4: "(items, height, width, channels)",
+}
 
 
 def _local_pca(
@@ -27,7 +31,10 @@ def _local_pca(
     rows = np.where(rows.mask, rows.mean(0).filled(0), rows.data).astype(np.float32)
     means, labels = clusters(rng, rows, classes)
     loadings = [principal_axes(rng, rows[labels == c] - means[c], factors) for c in range(classes)]
-    return {"mean": means.reshape(classes, *shape), "loadings": np.reshape(loadings, (classes, factors, *shape))}
+    return {
+        "mean": means.reshape(classes, *shape),
+        "loadings": np.reshape(loadings, (classes, factors, *shape)),
+    }
 
 
 @model(init=_local_pca)

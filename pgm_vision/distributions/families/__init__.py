@@ -1,10 +1,15 @@
 """What engines need from a distribution: tables, sufficient statistics and their maximisers."""
 
-from pgm_vision.distributions.families.arrays import IMPOSSIBLE, Layout, sum_product
+from pgm_vision.distributions.families.arrays import IMPOSSIBLE, Layout, pooled_axes, sum_product
 from pgm_vision.distributions.families.gaussian import Gaussian, NormalEquations, Quadratic
 from pgm_vision.distributions.families.protocol import Estimate, Family, Rule, Tabulated
 from pgm_vision.distributions.families.shifted import ShiftedGaussian
-from pgm_vision.distributions.families.stock import family_of, prior_family_of, register_family, unwrap
+from pgm_vision.distributions.families.stock import (
+    family_of,
+    prior_family_of,
+    register_family,
+    unwrap,
+)
 
 __all__ = [
     "IMPOSSIBLE",
@@ -18,6 +23,7 @@ __all__ = [
     "ShiftedGaussian",
     "Tabulated",
     "family_of",
+    "pooled_axes",
     "prior_family_of",
     "register_family",
     "sum_product",

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 # Stands for log 0. Unlike -inf, it survives multiplication by a posterior weight of zero.
 IMPOSSIBLE = -1e30
+_SHORT = 5
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,26 @@ class Layout:
 
 
 def sum_product(a: Array, b: Array, axes: Iterable[int]) -> Array:
-    """`(a * b).sum(axes, keepdims=True)` for equal ranks, by a matrix product where it is one."""
-    summed = tuple(axis % a.ndim for axis in axes)
+    """`(a * b).sum(axes, keepdims=True)` for equal ranks, in the form that compiles best.
+
+    On CPU, XLA's reduction of a broadcast product can be fifty times slower than either a matrix
+    product or, over a short axis, plain additions.
+    """
+    shape = jnp.broadcast_shapes(a.shape, b.shape)
+    summed = sorted({axis % a.ndim for axis in axes if shape[axis] != 1}, key=shape.__getitem__)
+    if not summed:
+        return a * b
+    if shape[axis := summed[0]] <= _SHORT:
+
+        def part(x: Array, i: int) -> Array:
+            return jax.lax.index_in_dim(x, min(i, x.shape[axis] - 1), axis)
+
+        first, *rest = (sum_product(part(a, i), part(b, i), summed[1:]) for i in range(shape[axis]))
+        return sum(rest, first)
+    if a.shape == b.shape:
+        return (a * b).sum(summed, keepdims=True)
     in_a, in_b = ([axis for axis, size in enumerate(x.shape) if size != 1] for x in (a, b))
     kept = sorted({*in_a, *in_b} - {*summed})
-    if not ({*in_a} & {*in_b} & {*summed} and {*kept} - {*in_a} and {*kept} - {*in_b}):
-        return (a * b).sum(summed, keepdims=True)
-    shape = jnp.broadcast_shapes(a.shape, b.shape)
     result = jnp.einsum(a.squeeze(), in_a, b.squeeze(), in_b, kept, precision="highest")
     return result.reshape([size if axis in kept else 1 for axis, size in enumerate(shape)])
 

@@ -19,7 +19,9 @@ Counts = tuple[Float[Array, "*batch statistics event"], Float[Array, "*batch"]]
 
 def _counts(statistics: list[Array], base_measure: Array, mask: Mask) -> Counts:
     kept = True if mask is None else mask
-    *arrays, base = jnp.broadcast_arrays(*(jnp.where(kept, x, 0) for x in [*statistics, base_measure]))
+    *arrays, base = jnp.broadcast_arrays(
+        *(jnp.where(kept, x, 0) for x in [*statistics, base_measure])
+    )
     return jnp.stack(arrays, axis=-2), base.sum(-1)
 
 

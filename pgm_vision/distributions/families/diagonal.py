@@ -64,7 +64,7 @@ class DiagonalGaussian(Gaussian):
         normaliser = natural.log_normaliser
         if mask is not None:
             normaliser = sum_product(natural.log_normalisers, mask, [-1])[..., 0]
-        constant = -(residual**2 * natural.precision).sum(-1) / 2 - normaliser
+        constant = -sum_product(residual**2, natural.precision, [-1])[..., 0] / 2 - normaliser
         weighted, precision = natural.weighted_loadings, natural.latent_precision
         if weighted is None or precision is None or natural.loadings is None:
             return constant
@@ -90,8 +90,8 @@ class DiagonalGaussian(Gaussian):
 
     def scatter(self, moments: Moments) -> Float[Array, "*cells event"]:
         """The expected sum of squared errors under the present coefficients."""
-        explained = self.coefficients(moments) * (moments.cross + self.residual(moments))
-        return moments.square - explained.sum(-2)
+        both = moments.cross + self.residual(moments)
+        return moments.square - sum_product(self.coefficients(moments), both, [-2])[..., 0, :]
 
     def expected_log_prob(self, statistics: Moments) -> Float[Array, ""]:
         misfit = self.scatter(statistics) / self.variance

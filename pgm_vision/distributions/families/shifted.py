@@ -83,19 +83,17 @@ class ShiftedGaussian(Gaussian):
         rows, offset = (loc * aligned.precision)[..., None, :], None
         if (weighted := aligned.weighted_loadings) is not None:
             rows = jnp.concatenate([rows, weighted], axis=-2)
-            offset = (weighted * loc[..., None, :]).sum(-1, keepdims=True)
+            offset = sum_product(weighted, loc[..., None, :], [-1])
         squares = jnp.broadcast_to(-aligned.precision / 2, loc.shape)
         return ShiftedNatural(aligned, centre, self._filters((rows, squares)), offset)
 
     def log_table(self, natural: ShiftedNatural, features: Spectra) -> Array | Quadratic:
         tables = self._correlate(natural.filters, natural.centre, features)
         table, linear = tables[..., 0, :], tables[..., 1:, :]
-        peak, _ = _peak(table)
+        peak = self._peak(table)
         pixels_only = natural.aligned._replace(loadings=None)
         exact = self._aligned.log_table(pixels_only, self._undo(features, peak))
-        # Differentiating through the table's own height keeps its gradient that of the density.
-        height = jnp.take_along_axis(table, peak[..., None], axis=-1, mode="clip")
-        table = (table - height) + jnp.asarray(exact)[..., None]
+        table = (table - _at(table, peak)[..., None]) + jnp.asarray(exact)[..., None]
         if natural.linear_offset is None or natural.aligned.latent_precision is None:
             return table
         return Quadratic(table, linear - natural.linear_offset, natural.aligned.latent_precision)
@@ -104,17 +102,18 @@ class ShiftedGaussian(Gaussian):
         self, natural: ShiftedNatural, features: Spectra, weights: Array | Quadratic
     ) -> tuple[Sums, OffPeak]:
         posterior = weights.constant if isinstance(weights, Quadratic) else weights
-        peak, peak_weights = _peak(posterior)
-        rows = posterior[..., None, :]
+        peak = self._peak(posterior)
+        peak_weights, rows = _at(posterior, peak), [posterior[..., None, :]]
+        spread = (posterior.sum(-1) - peak_weights).max() > _NEGLIGIBLE
         if isinstance(weights, Quadratic):
-            linear = jnp.take_along_axis(weights.linear, peak[..., None, None], -1, mode="clip")
-            peak_weights = Quadratic(peak_weights, linear[..., 0], weights.precision)
-        elsewhere = jax.lax.broadcasted_iota(int, posterior.shape, posterior.ndim - 1)
-        elsewhere = elsewhere != peak[..., None]
+            linear = _at(weights.linear, peak[..., None])
+            peak_weights = Quadratic(peak_weights, linear, weights.precision)
+            rows.append(weights.linear)
 
         def off_peak() -> OffPeak:
-            linear = [weights.linear] if isinstance(weights, Quadratic) else []
-            rest = jnp.where(elsewhere[..., None, :], jnp.concatenate([rows, *linear], -2), 0)
+            every = jnp.concatenate(rows, axis=-2)
+            shifts = jax.lax.broadcasted_iota(int, every.shape, every.ndim - 1)
+            rest = jnp.where(shifts == peak[..., None, None], 0, every)
             transposed = jax.linear_transpose(
                 lambda filters: self._correlate(filters, natural.centre, features), natural.filters
             )
@@ -125,7 +124,6 @@ class ShiftedGaussian(Gaussian):
             regressors = jnp.zeros(natural.filters[0].shape[:-3])
             return OffPeak(regressors, jax.tree.map(jnp.zeros_like, natural.filters))
 
-        spread = jnp.where(elsewhere, posterior, 0).sum(-1).max() > _NEGLIGIBLE
         return (
             self._aligned.sums(natural.aligned, self._undo(features, peak), peak_weights),
             jax.lax.cond(spread, off_peak, nothing),
@@ -177,15 +175,21 @@ class ShiftedGaussian(Gaussian):
         constant = constant.reshape((1,) * (gap.ndim - 2) + constant.shape)
         first = features.first + gap * constant
         second = features.second + gap * (features.first + first)
-        products = (filters[0] * first[..., None, :, :, :]).sum(-3)
-        squares = (filters[1] * second).sum(-3, keepdims=True)
+        products = sum_product(filters[0], first[..., None, :, :, :], [-3])[..., 0, :, :]
+        squares = sum_product(filters[1], second, [-3])
         padding = [(0, 0)] * (products.ndim - 3) + [(0, products.shape[-3] - 1), (0, 0), (0, 0)]
         tables = jnp.fft.irfft2(products + jnp.pad(squares, padding), (height, width))
         return tables.reshape(*tables.shape[:-2], -1)
 
+    def _peak(self, table: Float[Array, "*batch shifts"]) -> Int[Array, "*batch"]:
+        """The argmax, by way of each row's maximum: that vectorises on CPU, and argmax does not."""
+        rows = table.reshape(*table.shape[:-1], *self.shape[:2])
+        dy = rows.max(-1).argmax(-1)
+        row = jnp.take_along_axis(rows, dy[..., None, None], axis=-2, mode="clip")[..., 0, :]
+        return dy * self.shape[1] + row.argmax(-1)
 
-def _peak(table: Float[Array, "*batch shifts"]) -> tuple[Int[Array, "*batch"], Array]:
-    """Argmax and max. Two plain reductions vectorise on CPU, which `jnp.argmax` does not."""
-    height = table.max(-1, keepdims=True)
-    shifts = jax.lax.broadcasted_iota(int, table.shape, table.ndim - 1)
-    return jnp.where(table == height, shifts, 0).max(-1), height[..., 0]
+
+def _at(
+    table: Float[Array, "*batch shifts"], shift: Int[Array, "*#batch"]
+) -> Float[Array, "*batch"]:
+    return jnp.take_along_axis(table, shift[..., None], axis=-1, mode="clip")[..., 0]

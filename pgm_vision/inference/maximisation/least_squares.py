@@ -26,7 +26,11 @@ def linear_blocks(reading: Reading, sets: Constraints, keys: list[str]) -> list[
     def linear(keys: list[str]) -> bool:
         for factor in dataflow.degrees(reading.build.graph, keys).values():
             family = factor.family
-            means = jax.tree.leaves((family.loc, family.loadings)) if isinstance(family, Gaussian) else []
+            means = (
+                jax.tree.leaves((family.loc, family.loadings))
+                if isinstance(family, Gaussian)
+                else []
+            )
             if dataflow.NONLINEAR in means or sum(jax.tree.leaves(factor)) > sum(means):
                 return False
         return True

@@ -61,7 +61,11 @@ def _suits(rule: Rule, link: Link, constraint: object) -> bool:
 
 
 def solve_ratios(
-    reading: Reading, sets: Constraints, values: Values, ratios: dict[str, Ratio], estimates: Estimates
+    reading: Reading,
+    sets: Constraints,
+    values: Values,
+    ratios: dict[str, Ratio],
+    estimates: Estimates,
 ) -> Values:
     """The best value of each parameter. An element that no data reached stays where it is."""
     uses = sorted({use for ratio in ratios.values() for use in ratio.uses})
@@ -71,7 +75,9 @@ def solve_ratios(
         return [getattr(factors[name].family, field) for name, field in uses]
 
     # The indexing is the same everywhere, so transpose it where the links' slopes are tame.
-    arguments, transpose = jax.vjp(fields, {key: jnp.full_like(values[key], PROBE) for key in ratios})
+    arguments, transpose = jax.vjp(
+        fields, {key: jnp.full_like(values[key], PROBE) for key in ratios}
+    )
 
     def pool(part: str) -> Values:
         sums = [getattr(estimates[name][field], part) for name, field in uses]

@@ -58,7 +58,9 @@ class Arguments:
         leaves = jax.tree.leaves_with_path(self.named)
         data = {path[0].key for path, _ in leaves if _key(path) in self.data_keys}
         if data & new.named.keys() and (stale := data - new.named.keys()):
-            raise ProgramError(f"The data also include argument {quoted(sorted(stale))}: pass it too.")
+            raise ProgramError(
+                f"The data also include argument {quoted(sorted(stale))}: pass it too."
+            )
         return replace(self, named=self.named | new.named)
 
     def complete(self, need_contents: bool = True) -> "Arguments":

@@ -53,7 +53,11 @@ def propagate(
         known = dict(zip(jaxpr.invars, facts, strict=True))
 
         def look_up(atom: Any) -> Fact:
-            return constant(atom) if isinstance(atom, core.Literal) or atom not in known else known[atom]
+            return (
+                constant(atom)
+                if isinstance(atom, core.Literal) or atom not in known
+                else known[atom]
+            )
 
         for equation in jaxpr.eqns:
             operands = [look_up(atom) for atom in equation.invars]

@@ -87,7 +87,9 @@ def build_factor(
         log_prob = layout.pad(base.log_prob(value), reinterpreted)
         if element_mask is not None:
             log_prob = jnp.where(element_mask, log_prob, 0)
-        log_prob = jnp.broadcast_to(log_prob, log_prob.shape[: len(axes)] + site.event_shape[:reinterpreted])
+        log_prob = jnp.broadcast_to(
+            log_prob, log_prob.shape[: len(axes)] + site.event_shape[:reinterpreted]
+        )
         family = Tabulated(log_prob.sum(range(len(axes), log_prob.ndim)))
         flat_value, mask = layout.pad(jnp.zeros(1), 1), None
 
@@ -107,7 +109,9 @@ def build_factor(
 
 def working_size(factor: Factor, rank: int, skip: int | None) -> int:
     """Roughly how many numbers scoring a factor holds at once, leaving out batch axis `skip`."""
-    shapes = [leaf.shape[:rank] for leaf in jax.tree.leaves((factor.family, factor.value, factor.mask))]
+    shapes = [
+        leaf.shape[:rank] for leaf in jax.tree.leaves((factor.family, factor.value, factor.mask))
+    ]
     cells = math.prod(n for axis, n in enumerate(jnp.broadcast_shapes(*shapes)) if axis != skip)
     loadings = getattr(factor.family, "loadings", None)
     terms = 1 if loadings is None else 1 + loadings.shape[-2]

@@ -65,7 +65,9 @@ def read(survey: Survey, hold: Collection[str] = (), chunk_size: int | None = No
     held = {key: survey.shapes.values[key] for key in unknown if key not in marginal}
     # One value stands for all items, as with an enumerated latent.
     gaussian = {
-        site.name: Placeholder((1,) * len(site.batch_shape) + site.event_shape, jnp.result_type(float))
+        site.name: Placeholder(
+            (1,) * len(site.batch_shape) + site.event_shape, jnp.result_type(float)
+        )
         for group in groups
         for site in group.gaussian
     }
@@ -87,7 +89,9 @@ def read(survey: Survey, hold: Collection[str] = (), chunk_size: int | None = No
     return Reading(groups, tuple(sorted(held)), build, survey.data, {})
 
 
-def trace_factors(survey: Survey, groups: tuple[Group, ...], values: Values, data: Values) -> Factors:
+def trace_factors(
+    survey: Survey, groups: tuple[Group, ...], values: Values, data: Values
+) -> Factors:
     """Run the program, enumerating each discrete latent of `groups` that has no value."""
     terms = {term.name: term for group in groups for term in group.terms}
     listed = {site.name for group in groups for site in group.discrete} - values.keys()

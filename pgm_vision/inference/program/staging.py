@@ -6,6 +6,7 @@ cache key is the traced computation itself, and captured arrays are passed in as
 
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 from jaxtyping import Array, PyTree
+from numpyro.distributions import Distribution
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Staged(eqx.Module):
 
 def stage(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Staged, Any]:
     """Trace `function` on arrays or on their shapes alone. Also returns its outputs' shapes."""
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), _validating_only_constants():
         # A new closure, since JAX would otherwise reuse its last trace of the same function.
         closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
     digest = hashlib.sha256(str(closed).encode())
@@ -58,6 +60,28 @@ def stage(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Staged, 
 def run(staged: Staged, *arguments: PyTree) -> Any:
     """Call a staged function, compiled."""
     return staged(*arguments)
+
+
+_validate_args = Distribution.validate_args
+
+
+@contextmanager
+def _validating_only_constants() -> Iterator[None]:
+    """Stop NumPyro from checking traced arguments, which it can conclude nothing about.
+
+    It runs the constant parts of each check eagerly: 4 GB for 100,000 covariances of 64×64.
+    Turning validation off instead would also change `log_prob` outside a distribution's support.
+    """
+
+    def validate_args(self: Distribution, strict: bool = True) -> None:
+        if not any(isinstance(x, jax.core.Tracer) for x in self.get_args().values()):
+            _validate_args(self, strict)
+
+    outer, Distribution.validate_args = Distribution.validate_args, validate_args
+    try:
+        yield
+    finally:
+        Distribution.validate_args = outer
 
 
 def _embedded_constants(jaxpr: core.Jaxpr) -> Iterator[Any]:

@@ -76,7 +76,11 @@ class Survey:
     @property
     def item_plate(self) -> Plate | None:
         """The plate that is most likely to count the items of the data."""
-        plates = {plate for name in self.named(Kind.OBSERVED, Kind.FACTOR) for plate in self.sites[name].plates}
+        plates = {
+            plate
+            for name in self.named(Kind.OBSERVED, Kind.FACTOR)
+            for plate in self.sites[name].plates
+        }
         leading = {array.shape[0] for array in self.arguments.arrays.values() if array.shape}
         return max(plates, key=lambda p: (p.size in leading, p.size, p.name), default=None)
 
@@ -99,12 +103,16 @@ class Survey:
     def covariate_keys(self) -> frozenset[str]:
         """The array arguments that some distribution depends on, or may."""
         read = union([site.distribution_parents for site in self.sites.values()])
-        return frozenset(key for key in self.arguments.arrays if key in read or key not in self.data)
+        return frozenset(
+            key for key in self.arguments.arrays if key in read or key not in self.data
+        )
 
     def per_item_keys(self) -> list[str]:
         """The parameters that have an element for each item of the data."""
         plate, shapes = self.item_plate, self.shapes.values
-        keys = [k for k in self.keys(Kind.PARAM, Kind.GLOBAL) if plate and plate.size in shapes[k].shape]
+        keys = [
+            k for k in self.keys(Kind.PARAM, Kind.GLOBAL) if plate and plate.size in shapes[k].shape
+        ]
         if not keys or not plate or (more := self.of_items(np.zeros(plate.size + 1, int))) is None:
             return keys
         return [key for key in keys if more.shapes.values[key].shape != shapes[key].shape]
@@ -127,7 +135,10 @@ def survey(program: Callable[..., Any], arguments: Arguments) -> Survey:
         if array.shape[:1] == (0,) and key == "argument 0":
             raise ProgramError(f"The data are empty: the first argument has shape {array.shape}.")
     try:
-        data = {k: x if isinstance(x, Placeholder) else jnp.asarray(x) for k, x in arguments.arrays.items()}
+        data = {
+            k: x if isinstance(x, Placeholder) else jnp.asarray(x)
+            for k, x in arguments.arrays.items()
+        }
         return _survey(program, arguments, data)
     except _NEEDS_CONTENTS:
         contents = {
@@ -242,7 +253,9 @@ def _is_valid(distribution: Any, value: Array) -> Array:
     """Whether every observed value that is not masked is finite and possible."""
     base, masks = unwrap(distribution)
     valid = jnp.isfinite(value)
-    categorical = isinstance(base, numpyro.distributions.CategoricalProbs | numpyro.distributions.CategoricalLogits)
+    categorical = isinstance(
+        base, numpyro.distributions.CategoricalProbs | numpyro.distributions.CategoricalLogits
+    )
     fixed = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(base.support))
     if value.size and fixed and (categorical or getattr(base, "_validate_args", False)):
         possible = jnp.asarray(base.support(value))
@@ -294,5 +307,7 @@ def _classify(sites: dict[str, Site]) -> dict[str, Site]:
             needed |= site.parents
         plates = {plate.name for plate in site.plates if plate.declared}
         among_data = plates and any(plates <= {p.name for p in other.plates} for other in observed)
-        classified[name] = replace(site, kind=Kind.LOCAL) if site.kind is Kind.GLOBAL and among_data else site
+        classified[name] = (
+            replace(site, kind=Kind.LOCAL) if site.kind is Kind.GLOBAL and among_data else site
+        )
     return dict(reversed(classified.items()))

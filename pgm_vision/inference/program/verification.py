@@ -5,6 +5,7 @@ computes something else. So each new program is also run on ordinary random valu
 and every factor must come out the same both ways.
 """
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,7 @@ from pgm_vision.inference.program.factors import Factor
 from pgm_vision.inference.program.groups import Group, Term
 from pgm_vision.inference.program.reading import Reading, axes_error, read, trace_factors
 from pgm_vision.inference.program.sites import Kind, Site
+from pgm_vision.inference.program.staging import run, stage
 from pgm_vision.inference.program.survey import Opening, Survey
 
 _FEW_ITEMS = 11
@@ -41,8 +43,8 @@ def verify(survey: Survey, reading: Reading, opening: Opening) -> None:
 
 def _size(survey: Survey, reading: Reading, opening: Opening) -> int:
     latents = {name: survey.shapes.values[name] for name in (*reading.routes(), *reading.held)}
-    factors = jax.eval_shape(
-        lambda values: trace_factors(survey, reading.groups, values, survey.data), latents
+    _, factors = stage(
+        functools.partial(trace_factors, survey, reading.groups), latents, survey.data
     )
     return sum(leaf.size for leaf in jax.tree.leaves(factors))
 
@@ -71,10 +73,11 @@ def _compare(survey: Survey, reading: Reading, opening: Opening, per_item: bool)
             drawn[name] = rng.normal(size=shape + site.event_shape)
     # Symmetric starting values would hide a mix-up between states.
     jittered = set(survey.keys(Kind.PARAM, Kind.GLOBAL)) & set(reading.held)
-    reals = jax.eval_shape(unconstrain, {k: opening.values[k] for k in jittered}, opening.constraints)
+    reals = jax.eval_shape(
+        unconstrain, {k: opening.values[k] for k in jittered}, opening.constraints
+    )
     noise = {key: rng.normal(0, 0.1, reals[key].shape) for key in sorted(jittered)}
 
-    @jax.jit
     def agreement(reading: Reading, opening: Opening, drawn: Values, noise: Values) -> Values:
         reals = unconstrain({key: opening.values[key] for key in noise}, opening.constraints)
         reals = {key: real + noise[key] * (1 + jnp.abs(real)) for key, real in reals.items()}
@@ -93,8 +96,8 @@ def _compare(survey: Survey, reading: Reading, opening: Opening, per_item: bool)
             if term.scope.latents or term.linear
         }
 
-    with jax.default_matmul_precision("highest"):
-        results = agreement(reading, opening, drawn, noise)
+    inputs = reading, opening, drawn, noise
+    results = run(stage(agreement, *inputs)[0], *inputs)
     for name in (name for name in survey.sites if not results.get(name, True)):
         raise _disagreement(reading, name)
 

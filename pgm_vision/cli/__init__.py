@@ -1,0 +1,25 @@
+"""The `pgm-vision` command. It imports JAX only once there is something to fit."""
+
+import sys
+
+import typer
+
+from pgm_vision.cli.alignment import align, demo
+
+app = typer.Typer(
+    help="Generative models of vision, fitted to your own pictures.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo)
+app.command()(align)
+
+
+def main() -> None:
+    """Run the command. Bad input ends it with one line, not a traceback."""
+    try:
+        app()
+    except (OSError, ValueError) as error:
+        sys.exit(f"pgm-vision: {error}")

@@ -1,0 +1,125 @@
+"""Reading and writing pictures. In memory they are float32, grey or RGB, with white at 1."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from natsort import natsorted
+
+from pgm_vision.io.atomic import write_atomically
+
+Picture = Float[np.ndarray, "height width *channels"]
+SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),
+    *(".ppm", ".tif", ".tiff", ".webp"),
+}
+MOST_VALUES = 2**29  # pictures × height × width × channels, in one folder
+_NUMBERED = re.compile(r"\d{5,}\.(png|tif)")
+
+
+class Pictures(NamedTuple):
+    """A folder's pictures in natural order, and the type that would hold them all on disk."""
+
+    names: list[str]
+    pixels: Float[np.ndarray, "images height width *channels"]
+    depth: np.dtype = np.dtype(np.uint8)
+
+
+def read_picture(path: str | os.PathLike[str]) -> Picture:
+    """One picture, turned as its EXIF data say. Transparency is ignored."""
+    return _scaled(_decode(Path(path)))
+
+
+def read_folder(folder: str | os.PathLike[str]) -> Pictures:
+    """Every picture in a folder, all of one size. If any is in colour, all are."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is not a folder.")
+    paths = natsorted(
+        (
+            p
+            for p in sorted(folder.iterdir())
+            if p.suffix.lower() in SUFFIXES and p.name[0] != "." and not p.is_dir()
+        ),
+        key=lambda path: path.name.casefold(),
+    )
+    if not paths:
+        raise ValueError(f"{folder} holds no pictures ({' '.join(sorted(SUFFIXES))}).")
+    stored: list[np.ndarray] = []
+    for path in paths:
+        stored.append(_decode(path))
+        (height, width), first = stored[-1].shape[:2], stored[0].shape
+        if (height, width) != first[:2]:
+            raise ValueError(
+                f"The pictures must all be one size, but {paths[0].name} is {first[1]}×{first[0]} "
+                f"and {path.name} is {width}×{height}."
+            )
+        if len(paths) * stored[-1].size > MOST_VALUES:
+            raise ValueError(
+                f"{len(paths):,} pictures of {width}×{height} exceed the limit of {MOST_VALUES:,} "
+                "values. Use fewer or smaller pictures."
+            )
+    pixels = np.empty((len(paths), *max((x.shape for x in stored), key=len)), np.float32)
+    for out, picture in zip(pixels, stored, strict=True):
+        out.T[...] = _scaled(picture).T
+    depth = np.result_type(*{picture.dtype for picture in stored})
+    return Pictures(
+        [path.name for path in paths], pixels, depth if depth.kind == "u" else np.dtype("f4")
+    )
+
+
+def write_picture(path: str | os.PathLike[str], picture: Picture, depth: Any = np.uint8) -> None:
+    """Write atomically, in the format of the suffix."""
+    import cv2
+
+    if np.dtype(depth).kind == "u":
+        picture = np.rint(np.clip(picture, 0, 1) * np.iinfo(depth).max)
+    ordered = picture[..., ::-1] if picture.ndim == 3 else picture
+    _, encoded = cv2.imencode(Path(path).suffix, np.ascontiguousarray(ordered, depth))
+    write_atomically(path, encoded.tobytes())
+
+
+def write_folder(
+    folder: str | os.PathLike[str], pictures: Iterable[Picture], depth: Any = np.uint8
+) -> None:
+    """Write 00000.png and so on (.tif for floats), and remove any higher numbers left from before."""
+    folder, written = Path(folder), set()
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, picture in enumerate(pictures):
+        path = folder / f"{index:05d}.{'png' if np.dtype(depth).kind == 'u' else 'tif'}"
+        write_picture(path, picture, depth)
+        written.add(path)
+    for path in set(folder.iterdir()) - written:
+        if _NUMBERED.fullmatch(path.name):
+            path.unlink()
+
+
+def _decode(path: Path) -> np.ndarray:
+    import cv2
+
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    content, flags = np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    try:
+        _, pages = cv2.imdecodemulti(content, flags, None, (0, 2))
+    except cv2.error:
+        pages = ()
+    if not pages:
+        raise ValueError(
+            f"{path} is not a picture that can be read: it may be damaged or cut short."
+        )
+    if len(pages) > 1:
+        raise ValueError(f"{path} holds several pictures. Save each as a file of its own.")
+    picture = pages[0]
+    if picture.ndim == 2:
+        return picture
+    rgb = picture[..., 2::-1]
+    return rgb[..., 0] if (rgb == rgb[..., :1]).all() else rgb
+
+
+def _scaled(picture: np.ndarray) -> Picture:
+    white = np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1
+    return picture.astype(np.float32) / white

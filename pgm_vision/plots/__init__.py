@@ -1,0 +1,6 @@
+"""Pictures of fits. Each function returns a Matplotlib figure, and shows or saves nothing."""
+
+from pgm_vision.plots.curves import lines, mixture, objective
+from pgm_vision.plots.pictures import alignment, components
+
+__all__ = ["alignment", "components", "lines", "mixture", "objective"]
