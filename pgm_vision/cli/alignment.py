@@ -32,7 +32,7 @@ def align(
     high_pass: Annotated[
         float | None,
         Option(
-            min=0, help="Ignore what a blur of this σ keeps; 0 ignores nothing. Default: size / 16."
+            min=0, help="Ignore what a blur of this σ keeps; 0 ignores nothing. Default: chosen."
         ),
     ] = None,
     seed: Seed = 0,

@@ -56,6 +56,11 @@ class UniformShift(dist.Distribution):
         return constraints.integer_interval(0, math.prod(self.picture_shape) - 1)
 
     @property
+    def has_rsample(self) -> bool:
+        # NumPyro's default is True for want of arguments, and TraceEnum_ELBO is then wrong.
+        return False
+
+    @property
     def _spans(self) -> list[int]:
         return [min(2 * self.max_shift + 1, size) for size in self.picture_shape]
 
@@ -110,6 +115,10 @@ class Shifted(dist.Distribution):
     @property
     def support(self) -> constraints.Constraint | None:
         return self.picture.support
+
+    @property
+    def has_rsample(self) -> bool:
+        return self.picture.has_rsample
 
     @property
     def mean(self) -> Float[Array, "..."]:

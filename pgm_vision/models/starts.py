@@ -16,7 +16,7 @@ def some_items(rng: np.random.Generator, data: ArrayLike, most: int = _MOST_ITEM
     """A random subset, in order, so that a first guess costs the same however long the data."""
     data = np.asarray(data)
     return data[np.sort(rng.choice(len(data), min(most, len(data)), replace=False))].astype(
-        np.float32
+        np.float32, copy=False
     )
 
 

@@ -98,7 +98,7 @@ class DiagonalGaussian(Gaussian):
         return -(misfit + statistics.count * jnp.log(self.variance)).sum() / 2
 
     def estimates(self, statistics: Moments) -> dict[str, Estimate]:
-        floor = unresolved_scatter(statistics, statistics.square)
+        floor = unresolved_scatter(statistics, statistics.square, self.variance)
         scatter = jnp.maximum(self.scatter(statistics), floor)
         return {"variance": Estimate(rules.VARIANCE, scatter, statistics.count)}
 

@@ -83,7 +83,8 @@ class FullGaussian(Gaussian):
 
     def estimates(self, statistics: Moments) -> dict[str, Estimate]:
         scatter = self._scatter(statistics)
-        floor = unresolved_scatter(statistics, _diagonal(statistics.square))
+        variance = 1 / (self._whitener() ** 2).sum(-2)
+        floor = unresolved_scatter(statistics, _diagonal(statistics.square), variance)
         shortfall = jnp.maximum(floor - _diagonal(scatter), 0)
         scatter += shortfall[..., None] * jnp.broadcast_to(jnp.eye(floor.shape[-1]), scatter.shape)
         count = statistics.count[..., None]

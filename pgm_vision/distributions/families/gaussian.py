@@ -104,11 +104,12 @@ def gram_matrix(
 
 
 def unresolved_scatter(
-    moments: Moments, square: Float[Array, "*cells event"]
+    moments: Moments, square: Float[Array, "*cells event"], variance: Float[Array, "*cells event"]
 ) -> Float[Array, "*cells event"]:
     """The scatter that rounding alone could produce, which is the least that we ever estimate.
 
     It keeps constant data finite, and is far too small to bias data that float32 can represent.
+    It never exceeds what the present `variance` implies, so cannot make the likelihood fall.
     """
     eps = jnp.finfo(square.dtype).eps
     cells = tuple(range(square.ndim - 1))
@@ -118,4 +119,5 @@ def unresolved_scatter(
     typical = jnp.where(typical > eps**4, typical, jnp.maximum(typical.max(), eps**2))
     # Integrating a latent out subtracts two large terms in every table, so resolves less.
     cancellation = eps * (4 if moments.cross.shape[-2] == 1 else 128)
-    return cancellation * square + eps**2 * (16 * power + moments.count * typical)
+    floor = cancellation * square + eps**2 * (16 * power + moments.count * typical)
+    return jnp.minimum(floor, moments.count * variance)

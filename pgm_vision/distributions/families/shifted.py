@@ -145,7 +145,8 @@ class ShiftedGaussian(Gaussian):
 
     def estimates(self, statistics: Moments) -> dict[str, Estimate]:
         rule, scatter, count = self._aligned.estimates(statistics)["variance"]
-        scatter = jnp.maximum(scatter, _VARIANCE_RANGE * scatter.mean(-1, keepdims=True))
+        floor = _VARIANCE_RANGE * scatter.mean(-1, keepdims=True)
+        scatter = jnp.maximum(scatter, jnp.minimum(floor, count * self.variance))
         return {"variance": Estimate(rule, scatter, count)}
 
     def normal_equations(self, moments: Moments) -> NormalEquations:

@@ -26,6 +26,7 @@ from pgm_vision.inference.program.staging import run, stage
 from pgm_vision.inference.program.survey import Opening, Survey
 
 _FEW_ITEMS = 11
+_TRIALS = 6
 _AFFORDABLE = 2**22  # numbers in the factors of an ordinary run
 _verified: set[bytes] = set()
 
@@ -35,13 +36,15 @@ def verify(survey: Survey, reading: Reading, opening: Opening) -> None:
     if reading.build.graph.digest in _verified or not reading.routes():
         return
     subject = survey, reading, opening
-    if _size(*subject) > _AFFORDABLE and (few := _on_few_items(*subject)) is not None:
-        subject = few
-    _compare(*subject, per_item=subject[0] is not survey or _size(*subject) <= 64 * _AFFORDABLE)
+    size = _size(survey, reading)
+    if size > _AFFORDABLE and (few := _on_few_items(*subject)) is not None:
+        subject, size = few, 0
+    # Where even that is too large, all items share one value, which still checks the extra axes.
+    _compare(*subject, per_item=size <= 16 * _AFFORDABLE)
     _verified.add(reading.build.graph.digest)
 
 
-def _size(survey: Survey, reading: Reading, opening: Opening) -> int:
+def _size(survey: Survey, reading: Reading) -> int:
     latents = {name: survey.shapes.values[name] for name in (*reading.routes(), *reading.held)}
     _, factors = stage(
         functools.partial(trace_factors, survey, reading.groups), latents, survey.data
@@ -63,14 +66,14 @@ def _on_few_items(
 
 def _compare(survey: Survey, reading: Reading, opening: Opening, per_item: bool) -> None:
     rng = np.random.default_rng(0)
-    drawn = {}
-    for name in reading.routes():
-        site = survey.sites[name]
+
+    def draw(site: Site) -> np.ndarray:
         shape = site.batch_shape if per_item else (1,) * len(site.batch_shape)
         if site.states:
-            drawn[name] = rng.integers(site.states, size=shape)
-        else:
-            drawn[name] = rng.normal(size=shape + site.event_shape)
+            return rng.integers(site.states, size=shape)
+        return rng.normal(size=shape + site.event_shape)
+
+    trials = [{name: draw(survey.sites[name]) for name in reading.routes()} for _ in range(_TRIALS)]
     # Symmetric starting values would hide a mix-up between states.
     jittered = set(survey.keys(Kind.PARAM, Kind.GLOBAL)) & set(reading.held)
     reals = jax.eval_shape(
@@ -96,10 +99,11 @@ def _compare(survey: Survey, reading: Reading, opening: Opening, per_item: bool)
             if term.scope.latents or term.linear
         }
 
-    inputs = reading, opening, drawn, noise
-    results = run(stage(agreement, *inputs)[0], *inputs)
-    for name in (name for name in survey.sites if not results.get(name, True)):
-        raise _disagreement(reading, name)
+    check, _ = stage(agreement, reading, opening, trials[0], noise)
+    for drawn in trials:
+        results = run(check, reading, opening, drawn, noise)
+        for name in (name for name in survey.sites if not results.get(name, True)):
+            raise _disagreement(reading, name)
 
 
 def _disagreement(reading: Reading, name: str) -> ProgramError:
