@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import linalg, ndimage
-from support import CENTRES, assert_climbs, blobs, shifted_stack, steps
+from support import assert_climbs, blobs, shifted_stack, steps
 
 import pgm_vision as pgv
 from pgm_vision import models, plots, tasks
@@ -39,7 +39,7 @@ def test_mixtures_are_recovered(covariance):
     fit = pgv.fit(models.gaussian_mixture, blobs(), 3, covariance)
     assert_climbs(fit)
     np.testing.assert_allclose(
-        sorted(fit.params["mean"].tolist()), sorted(CENTRES.tolist()), atol=0.3
+        sorted(fit.params["mean"].tolist()), sorted(blobs().reshape(-1, 3, 2).mean(0).tolist()), atol=0.05
     )
     assert len(plots.mixture(fit, blobs()).axes[0].lines) == 3
     np.testing.assert_array_equal(plots.objective(fit).axes[0].lines[0].get_ydata(), fit.objective)

@@ -279,16 +279,20 @@ class Fit:
 
     def _prepare(self, surveyed: Survey, may_hold: bool = False) -> tuple[Reading, Opening, Arrays]:
         """Marginalise every local latent or, failing that on the training data, use its draws."""
+
+        def holding(latents: Collection[str]) -> tuple[Reading, Opening, Arrays]:
+            reading = read(surveyed, latents, self.engine.chunk_size)
+            draws, values = self._draws(reading.held), self.outcome.solution.values
+            point = {key: values[key] if key in values else draws[key][-1] for key in reading.held}
+            opening = open_program(surveyed, (), jax.random.key(0))._replace(values=point)
+            return prepare(surveyed, reading, opening), opening, draws
+
         try:
-            reading = read(surveyed, (), self.engine.chunk_size)
+            return holding(())
         except ProgramError:
-            if not may_hold:
+            if not (may_hold and self.draws):
                 raise
-            reading = read(surveyed, self.draws, self.engine.chunk_size)
-        draws, values = self._draws(reading.held), self.outcome.solution.values
-        point = {key: values[key] if key in values else draws[key][-1] for key in reading.held}
-        opening = open_program(surveyed, (), jax.random.key(0))._replace(values=point)
-        return prepare(surveyed, reading, opening), opening, draws
+            return holding(self.draws)
 
     def _draws(self, keys: Collection[str]) -> Arrays:
         """Evenly spaced draws of these keys, on one leading axis."""

@@ -30,7 +30,7 @@ Filters = tuple[Complex[Array, "*cells terms channels height frequencies"], Spec
 # Posterior mass away from the best shift that is too small to change a float32 statistic.
 _NEGLIGIBLE = 1e-6
 # A variance this far below the picture's average would drown the other pixels in FFT error.
-_VARIANCE_RANGE = 1e-5
+_VARIANCE_RANGE = 1e-4
 
 
 class Spectra(NamedTuple):
