@@ -18,6 +18,7 @@ import pgm_vision as pgv
 
 NOISE = 0.05
 PEER_STEPS = 12
+ROUNDS = 5
 Problem = tuple[int, int, int, int]  # images, side, classes, factors
 
 
@@ -87,26 +88,17 @@ def stock_step(problem: Problem) -> tuple[float, float]:
     return min(seconds for seconds, _ in runs), float(runs[0][1][0])
 
 
-def peer_run(problem: Problem) -> tuple[list[float], list[float]]:
-    images, start = make(*problem)
-    best = [np.inf] * (PEER_STEPS + 1)
-    for _ in range(3):
-        started, values = time.perf_counter(), []
-        for i, value in enumerate(
-            itertools.islice(scipy_em.steps(images, start, NOISE), len(best))
-        ):
-            best[i] = min(best[i], time.perf_counter() - started)
-            values.append(value)
-    return best, values
+def peer_run(images: np.ndarray, start: dict) -> tuple[list[float], list[float]]:
+    """The seconds until each step's likelihood is known, and that likelihood."""
+    started, seconds, values = time.perf_counter(), [], []
+    for value in itertools.islice(scipy_em.steps(images, start, NOISE), PEER_STEPS + 1):
+        seconds.append(time.perf_counter() - started)
+        values.append(value)
+    return seconds, values
 
 
-def our_run(problem: Problem, target: float) -> tuple[float, int, float]:
-    """The whole of a `pgv.fit` call that reaches the target, once its code is compiled."""
-    images, start = make(*problem)
-    first = fit(problem, images, start, 2 * PEER_STEPS)
-    steps = 1 + int(np.flatnonzero(first.objective >= target)[0])
-    seconds = min(timed(lambda: fit(problem, images, start, steps))[0] for _ in range(3))
-    return seconds, steps, first.compile_seconds
+def peer_alone(problem: Problem) -> None:
+    peer_run(*make(*problem))
 
 
 def against_stock() -> None:
@@ -114,36 +106,42 @@ def against_stock() -> None:
     (step, compiling, ours), peak = isolated(our_step, problem, 200)
     (their_step, theirs), their_peak = isolated(stock_step, problem)
     print("Transformed mixture, 8 of 64×64, 4 classes: one step")
-    print(
-        f"  pgm_vision     {step * 1e3:9.2f} ms, {peak:.2f} GB, starts at {ours:.1f}, {compiling:.1f} s compiling"
-    )
+    print(f"  pgm_vision     {step * 1e3:9.2f} ms, {peak:.2f} GB, starts at {ours:.1f}")
     print(
         f"  stock NumPyro  {their_step * 1e3:9.2f} ms, {their_peak:.2f} GB, starts at {theirs:.1f}"
     )
-    print(f"  we are {their_step / step:,.0f}× as fast")
+    print(f"  {their_step / step:,.0f}× as fast, after {compiling:.1f} s of compiling")
+
+
+def race(problem: Problem) -> None:
+    """Whole compiled `pgv.fit` calls, in turns with the peer so that both meet the same noise."""
+    images, start = make(*problem)
+    values = np.array(peer_run(images, start)[1])
+    # The same likelihood is the peer's last, to within what float32 resolves.
+    target = values[-1] - 1e-5 * abs(values[-1])
+    their_steps = np.flatnonzero(values >= target)[0]
+    steps = 1 + np.flatnonzero(fit(problem, images, start, 2 * PEER_STEPS).objective >= target)[0]
+    rounds = []
+    for _ in range(ROUNDS):
+        theirs = peer_run(images, start)[0]
+        seconds, _ = timed(lambda: fit(problem, images, start, steps))
+        step = step_seconds(fit(problem, images, start, PEER_STEPS))
+        rounds.append([seconds, theirs[their_steps], step, np.median(np.diff(theirs))])
+    ours, theirs, step, their_step = np.median(rounds, axis=0)
+    print(f"  to {target:.6g}: {ours:.2f} s in {steps} steps, against", end=" ")
+    print(f"{theirs:.2f} s in {their_steps}: {theirs / ours:.2f}× as fast")
+    print(f"  one step: {step * 1e3:.0f} ms, against {their_step * 1e3:.0f} ms:", end=" ")
+    print(f"{their_step / step:.2f}× as fast", flush=True)
 
 
 def against_scipy(name: str, problem: Problem) -> None:
-    (their_seconds, values), their_peak = isolated(peer_run, problem)
-    # The same likelihood is the peer's last, to within what float32 resolves.
-    target = values[-1] - 1e-5 * abs(values[-1])
-    their_steps = int(np.flatnonzero(np.array(values) >= target)[0])
-    (seconds, steps, compiling), peak = isolated(our_run, problem, target)
-    print(f"{name}, 64 of 256×256: time to a log likelihood of {target:.6g}")
-    print(
-        f"  pgm_vision  {seconds:.3f} s in {steps} steps, {peak:.2f} GB, {compiling:.1f} s compiling"
-    )
-    print(
-        f"  SciPy       {their_seconds[their_steps]:.3f} s in {their_steps} steps, {their_peak:.2f} GB"
-    )
-    print(f"  we are {their_seconds[their_steps] / seconds:.2f}× as fast")
-    (step, *_), _ = isolated(our_step, problem, 5)
+    print(f"{name}, 64 of 256×256, against SciPy", flush=True)
+    isolated(race, problem)
+    (step, compiling, _), peak = isolated(our_step, problem, 5)
+    their_peak = isolated(peer_alone, problem)[1]
+    print(f"  {compiling:.1f} s of compiling; {peak:.2f} GB, against {their_peak:.2f} GB")
     (longer, *_), peak = isolated(our_step, (640, *problem[1:]), 5)
-    their_step = np.median(np.diff(their_seconds))
-    print(
-        f"  one step: {step * 1e3:.0f} ms against {their_step * 1e3:.0f} ms, {their_step / step:.2f}× as fast"
-    )
-    print(f"  ten times the images: {longer / step:.1f} times as long a step, {peak:.2f} GB")
+    print(f"  ten times the images: a step takes {longer / step:.1f} times as long; {peak:.2f} GB")
 
 
 def main() -> None:

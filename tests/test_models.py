@@ -39,7 +39,9 @@ def test_mixtures_are_recovered(covariance):
     fit = pgv.fit(models.gaussian_mixture, blobs(), 3, covariance)
     assert_climbs(fit)
     np.testing.assert_allclose(
-        sorted(fit.params["mean"].tolist()), sorted(blobs().reshape(-1, 3, 2).mean(0).tolist()), atol=0.05
+        sorted(fit.params["mean"].tolist()),
+        sorted(blobs().reshape(-1, 3, 2).mean(0).tolist()),
+        atol=0.05,
     )
     assert len(plots.mixture(fit, blobs()).axes[0].lines) == 3
     np.testing.assert_array_equal(plots.objective(fit).axes[0].lines[0].get_ydata(), fit.objective)

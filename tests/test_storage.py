@@ -104,7 +104,7 @@ def test_the_wrong_model_is_named(path):
     pgv.fit(scalar_mixture, pair()).save(path)
     with pytest.raises(pgv.ProgramError, match=r"'mean' has shape \(2,\).*shape \(\)"):
         pgv.load(path, model=with_prior, offset={"by": (np.zeros(2),)}).score(pair())
-    with pytest.raises(ValueError, match="version 1 .* not of version 2"):
+    with pytest.raises(ValueError, match=r"version 1 .* not of version 2"):
         pgv.load(path, model=pgv.Model(scalar_mixture, version=2))
 
 

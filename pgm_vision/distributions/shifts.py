@@ -11,6 +11,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
 from pgm_vision.distributions.families import (
+    DiagonalGaussian,
     Family,
     Layout,
     ShiftedGaussian,
@@ -77,7 +78,7 @@ class UniformShift(dist.Distribution):
         return dy * self.picture_shape[1] + dx
 
     @validate_sample
-    def log_prob(self, value: Int[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Float[Array, "*batch"]:
         distance = jnp.abs(shift_offsets(value, self.picture_shape)).max(axis=-1)
         return jnp.where(distance <= self.max_shift, -math.log(math.prod(self._spans)), -jnp.inf)
 
@@ -132,7 +133,7 @@ class Shifted(dist.Distribution):
         return self._roll(self.picture.expand(self.batch_shape).sample(key, sample_shape))
 
     @validate_sample
-    def log_prob(self, value: ArrayLike) -> Float[Array, "*batch"]:
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Float[Array, "*batch"]:
         value = jnp.asarray(value)
         pairs = jnp.broadcast_shapes(self.picture.batch_shape, value.shape[: -self.event_dim])
         batch_shape = jnp.broadcast_shapes(pairs, self.shift.shape)
@@ -153,11 +154,12 @@ class Shifted(dist.Distribution):
 @register_family(Shifted)
 def _shifted(distribution: Shifted, layout: Layout) -> Family | None:
     pixels, masks = unwrap(distribution.picture)
-    if type(pixels) is not dist.Normal or masks:
+    aligned = family_of(pixels, layout)
+    if not isinstance(aligned, DiagonalGaussian) or masks:
         return None
     return ShiftedGaussian(
-        loc=layout.arrange(pixels.loc),
-        variance=layout.arrange(jnp.square(pixels.scale)),
+        loc=aligned.loc,
+        variance=aligned.variance,
         index=distribution.shift,
         shape=(*distribution.event_shape, 1)[:3],
     )

@@ -28,7 +28,7 @@ def collapse(
                 values[key] = numpyro.param(key, start, constraint=opening.constraints[key])
             elif key in opening.supports:
                 support = opening.supports[key]
-                flat = dist.Categorical(logits=jnp.zeros(len(support))).expand(start.shape)
+                flat = dist.CategoricalLogits(jnp.zeros(len(support))).expand(start.shape)
                 values[key] = support[numpyro.sample(key, flat.mask(False))]
             else:
                 flat = dist.ImproperUniform(opening.constraints[key], (), start.shape)

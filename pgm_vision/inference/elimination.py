@@ -4,6 +4,7 @@ This is tensor variable elimination (Obermeyer et al. 2019). The order is planne
 alone, so that its cost is known before anything is allocated.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -70,7 +71,7 @@ def combine(operation: Callable[..., Array], *tables: Table) -> Table:
 
 
 def add(tables: Sequence[Table]) -> Table:
-    return combine(lambda first, *rest: sum(rest, first), *tables)
+    return combine(lambda *values: functools.reduce(jnp.add, values), *tables)
 
 
 def _shared_axes(tables: Sequence[Table]) -> tuple[str, ...]:

@@ -51,11 +51,8 @@ class EM(Engine):
     def run(self, start: Start) -> Iterator[State]:
         reading, values, routes = start.reading, start.opening.values, ()
         for step in itertools.count(start.steps_done):
-            temperature = None
-            if self.temperatures:
-                temperature = np.float32(
-                    self.temperatures[step] if step < len(self.temperatures) else 1
-                )
+            scheduled = self.temperatures[step] if step < len(self.temperatures) else 1.0
+            temperature = scheduled if self.temperatures else None
             objective, statistics, usage = expect(reading, values, temperature)
             solution = functools.partial(_solution, start.survey, values, dict(routes), usage)
             yield State(float(objective), solution, settling=0 < step <= len(self.temperatures))

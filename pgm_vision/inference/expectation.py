@@ -33,7 +33,7 @@ class Expectation(NamedTuple):
 
 
 @kernel
-def expect(reading: Reading, values: Values, temperature: Array | None = None) -> Expectation:
+def expect(reading: Reading, values: Values, temperature: float | None = None) -> Expectation:
     """Run the E-step. A temperature flattens the posterior, but does not change `log_joint`."""
     factors = reading.factors(values)
     parts = [_expect_group(reading, group, factors, temperature) for group in reading.groups]
@@ -67,7 +67,7 @@ def possible(log_density: Array) -> Array:
 
 
 def _expect_group(
-    reading: Reading, group: Group, factors: Factors, temperature: Array | None
+    reading: Reading, group: Group, factors: Factors, temperature: float | None
 ) -> Expectation:
     learned = [term.name for term in group.terms if not term.site.parents.isdisjoint(reading.held)]
     indices = {factors[term.name].index_axis for term in group.terms}

@@ -63,7 +63,7 @@ def _forward(
 
 
 def _backward(saved: tuple[Linear, Linear, Precision], weight: Array) -> tuple[Linear, Precision]:
-    """The derivatives are E[y] and −½E[yyᵀ]. Differentiating a Cholesky factor would lose digits."""
+    """The derivatives are E[y] and −½E[yyᵀ]. Going through the Cholesky factor loses digits."""
     linear, mean, covariance = saved
     first = weight * mean
     shared = pooled_axes(covariance.shape)

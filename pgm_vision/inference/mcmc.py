@@ -149,7 +149,7 @@ def _each_chain(function: Any, *chains: Any) -> Any:
 
 @kernel_with("warmup")
 def _initialise(
-    reading: Reading, opening: Opening, positions: Values, keys: Array, warmup: int
+    reading: Reading, opening: Opening, positions: Arrays, keys: Array, warmup: int
 ) -> Any:
     def initialise(values: Values, key: Array) -> Any:
         state = _sampler(reading, opening, values, key, warmup)[1]

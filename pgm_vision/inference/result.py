@@ -111,7 +111,7 @@ class Fit:
     @overload
     def score(self, *data: Any, per_item: Literal[True], **keywords: Any) -> np.ndarray: ...
     def score(self, *data: Any, per_item: bool = False, **keywords: Any) -> float | np.ndarray:
-        """The log likelihood of data, without priors. With draws, each item's predictive density."""
+        """The log likelihood of data, without priors. With draws, the predictive density."""
         reading, _, draws = self._prepare(self._survey(data, keywords))
         count = max((len(x) for x in draws.values()), default=1)
         tables = [

@@ -99,7 +99,7 @@ def _applicable(suggested: Mapping[str, Any], survey: Survey) -> dict[str, Any]:
         if all(shapes.get(key) == array.shape for key, array in flatten(name, value).items()):
             kept[name] = value
         else:
-            message = f"The initialiser's {name!r} is ignored: the program has no such site of that shape."
+            message = f"The initialiser's {name!r} is ignored: no such site has that shape."
             warnings.warn(message, stacklevel=5)
     return kept
 

@@ -150,7 +150,7 @@ def _guided_sites(survey: Survey, guide: Callable[..., Any]) -> list[str]:
     jax.eval_shape(look, survey.data)
     if discrete := [name for name in sampled if survey.sites[name].kind is Kind.DISCRETE]:
         raise ProgramError(
-            f"The guide samples {quoted(discrete)}. Leave discrete sites out of it: they are enumerated."
+            f"The guide samples {quoted(discrete)}. Leave out discrete sites: they are enumerated."
         )
     if missing := [name for name in survey.named(Kind.GLOBAL) if name not in sampled]:
         raise ProgramError(f"The guide does not sample {quoted(missing)}. Add each to it.")

@@ -65,7 +65,7 @@ class Chunk:
         return [*tables, integral], mean
 
     def log_evidence(
-        self, tables: list[Table], temperature: Array | None = None
+        self, tables: list[Table], temperature: float | None = None
     ) -> Float[Array, " items"]:
         """Each item's log density, with all latents marginalised."""
         if temperature is not None:

@@ -64,8 +64,8 @@ def read_folder(folder: str | os.PathLike[str]) -> Pictures:
                 "values. Use fewer or smaller pictures."
             )
     pixels = np.empty((len(paths), *max((x.shape for x in stored), key=len)), np.float32)
-    for out, picture in zip(pixels, stored, strict=True):
-        out.T[...] = _scaled(picture).T
+    for index, picture in enumerate(stored):
+        pixels[index].T[...] = _scaled(picture).T
     depth = np.result_type(*{picture.dtype for picture in stored})
     return Pictures(
         [path.name for path in paths], pixels, depth if depth.kind == "u" else np.dtype("f4")
@@ -86,7 +86,7 @@ def write_picture(path: str | os.PathLike[str], picture: Picture, depth: Any = n
 def write_folder(
     folder: str | os.PathLike[str], pictures: Iterable[Picture], depth: Any = np.uint8
 ) -> None:
-    """Write 00000.png and so on (.tif for floats), and remove any higher numbers left from before."""
+    """Write 00000.png and so on (.tif for floats), and remove other such files left from before."""
     folder, written = Path(folder), set()
     folder.mkdir(parents=True, exist_ok=True)
     for index, picture in enumerate(pictures):

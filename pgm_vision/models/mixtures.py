@@ -44,7 +44,7 @@ def gaussian_mixture(
     weights = mixing_weights(classes)
     mean = jnp.asarray(numpyro.param("mean", points[jnp.arange(classes) % count]))
     with numpyro.plate("items", count):
-        c = numpyro.sample("class", dist.Categorical(weights))
+        c = numpyro.sample("class", dist.CategoricalProbs(weights))
         if covariance == "full":
             point = dist.MultivariateNormal(mean[c], _covariances((classes,), points)[c])
         elif covariance == "tied":

@@ -20,8 +20,8 @@ _AXES = {1: "(items,)"}
 def line(x: Coordinates, y: Coordinates) -> None:
     """y = slope·x + intercept, plus Gaussian noise. EM gives least squares in one step."""
     x, y = as_data(x, _AXES), as_data(y, _AXES)
-    slope = numpyro.param("slope", 0.0)
-    intercept = numpyro.param("intercept", y.mean())
+    slope = jnp.asarray(numpyro.param("slope", 0.0))
+    intercept = jnp.asarray(numpyro.param("intercept", y.mean()))
     variance = variances((), y.var())
     with numpyro.plate("items", len(x)):
         numpyro.sample("y", dist.Normal(x * slope + intercept, jnp.sqrt(variance)), obs=y)
@@ -30,17 +30,14 @@ def line(x: Coordinates, y: Coordinates) -> None:
 def _through_pairs(key: Array, x: Coordinates, y: Coordinates, classes: int = 2) -> dict[str, Any]:
     """Of many sets of lines through random pairs of points, the one that passes closest to all."""
     rng = generator(key)
-    x, y = some_items(rng, np.stack([x, y], axis=1), 500).T.astype(float)
-    a, b = rng.integers(len(x), size=(2, 200, classes))
-    slope = np.divide(y[a] - y[b], x[a] - x[b], out=np.zeros(a.shape), where=x[a] != x[b])
-    intercept = y[a] - slope * x[a]
-    misses = np.abs(slope[..., None] * x + intercept[..., None] - y).min(1).mean(1)
+    u, v = some_items(rng, np.stack([x, y], axis=1), 500).T.astype(float)
+    a, b = rng.integers(len(u), size=(2, 200, classes))
+    slope = np.divide(v[a] - v[b], u[a] - u[b], out=np.zeros(a.shape), where=u[a] != u[b])
+    intercept = v[a] - slope * u[a]
+    misses = np.abs(slope[..., None] * u + intercept[..., None] - v).min(1).mean(1)
     best = misses.argmin()
-    return {
-        "slope": slope[best],
-        "intercept": intercept[best],
-        "variance": misses[best] ** 2 + 1e-4 * (y.var() or 1),
-    }
+    variance = misses[best] ** 2 + 1e-4 * (v.var() or 1)
+    return {"slope": slope[best], "intercept": intercept[best], "variance": variance}
 
 
 @model(init=_through_pairs)
@@ -52,5 +49,5 @@ def lines(x: Coordinates, y: Coordinates, classes: int = 2) -> None:
     intercept = jnp.asarray(numpyro.param("intercept", jnp.linspace(y.min(), y.max(), classes)))
     variance = variances((), y.var())
     with numpyro.plate("items", len(x)):
-        c = numpyro.sample("class", dist.Categorical(weights))
+        c = numpyro.sample("class", dist.CategoricalProbs(weights))
         numpyro.sample("y", dist.Normal(slope[c] * x + intercept[c], jnp.sqrt(variance)), obs=y)

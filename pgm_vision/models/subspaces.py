@@ -62,7 +62,7 @@ def factor_analysis(
     loadings = jnp.asarray(numpyro.param("loadings", at_random(classes, factors)))
     variance = variances(spread.shape, spread)
     with numpyro.plate("items", count):
-        c = numpyro.sample("class", dist.Categorical(weights))
+        c = numpyro.sample("class", dist.CategoricalProbs(weights))
         clean = mean[c] + subspace_offset(loadings[c], len(shape))
         noisy = dist.Normal(clean, jnp.sqrt(variance)).mask(known).to_event(len(shape))
         numpyro.sample("item", noisy, obs=data)

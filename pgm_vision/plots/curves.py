@@ -29,7 +29,7 @@ def mixture(fit: Fit, points: Float[ArrayLike, "items dimensions"]) -> Figure:
     else:
         covariances = np.broadcast_to(fit.params["covariance"][..., :2, :2], (len(means), 2, 2))
     figure, axes = _panel()
-    _scatter(axes, *points.T[:2], fit.decode(points).get("class"))
+    _scatter(axes, points[:, 0], points[:, 1], fit.decode(points).get("class"))
     angles = np.linspace(0, 2 * np.pi, 100)
     for mean, factor in zip(means, np.linalg.cholesky(covariances), strict=True):
         axes.plot(*(mean[:, None] + 2 * factor @ [np.cos(angles), np.sin(angles)]))

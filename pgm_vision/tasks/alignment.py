@@ -61,7 +61,7 @@ def align(
         images: grey or colour, in any units.
         components: how many ways each class's appearance may vary. 0 is a fixed template.
         max_shift: the furthest that a template moves along either axis. By default, any distance.
-        high_pass: match only what a Gaussian blur of this σ, in pixels, removes; 0 matches everything.
+        high_pass: match only what a Gaussian blur of this σ, in pixels, removes; 0 matches all.
             By default both 0 and a sixteenth of the picture's size are tried.
     """
     images = np.asarray(images)
@@ -73,7 +73,7 @@ def align(
         )
     if not 0 <= components < len(images):
         raise ValueError(
-            f"components must be from 0 to one less than the {len(images)} pictures, not {components}."
+            f"components must be from 0 to {len(images) - 1} for these pictures, not {components}."
         )
     if not np.isfinite(images).all():
         raise ValueError("The pictures hold NaN or infinity.")
@@ -137,16 +137,16 @@ def _decoded(result: Fit, images: Stack, high_pass: float) -> Alignment:
 
 
 def _unexplained(found: Alignment, images: Stack) -> float:
-    """The entropy of what the templates leave, as noise of any spectrum, which favours no filter."""
+    """The entropy of what the templates leave, as noise of any spectrum: it favours no filter."""
     power = np.zeros(())
     for image, label, offset in zip(images, found.labels, found.offsets, strict=True):
         residual = np.roll(image, -offset, (0, 1)) - found.templates[label]
-        power = power + np.abs(fft.rfft2(residual, axes=(0, 1))) ** 2
+        power = power + np.abs(np.fft.rfft2(residual, axes=(0, 1))) ** 2
     return np.log(power + 1e-9 * power.mean() + 1e-30).sum()
 
 
 def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
     """A Gaussian blur with mirrored edges, at a cost that does not grow with σ."""
-    spectrum = fft.dctn(image, axes=(0, 1))
+    spectrum = np.asarray(fft.dctn(image, axes=(0, 1)))
     gains = [np.exp(-((np.pi * sigma * np.arange(n) / n) ** 2) / 2) for n in image.shape[:2]]
     return np.asarray(fft.idctn((spectrum.T * np.outer(*gains).T).T, axes=(0, 1)))

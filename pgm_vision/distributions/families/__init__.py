@@ -1,6 +1,7 @@
 """What engines need from a distribution: tables, sufficient statistics and their maximisers."""
 
 from pgm_vision.distributions.families.arrays import IMPOSSIBLE, Layout, pooled_axes, sum_product
+from pgm_vision.distributions.families.diagonal import DiagonalGaussian
 from pgm_vision.distributions.families.gaussian import Gaussian, NormalEquations, Quadratic
 from pgm_vision.distributions.families.protocol import Estimate, Family, Rule, Tabulated
 from pgm_vision.distributions.families.shifted import ShiftedGaussian
@@ -13,6 +14,7 @@ from pgm_vision.distributions.families.stock import (
 
 __all__ = [
     "IMPOSSIBLE",
+    "DiagonalGaussian",
     "Estimate",
     "Family",
     "Gaussian",

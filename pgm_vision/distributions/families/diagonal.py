@@ -36,9 +36,7 @@ class DiagonalNatural(NamedTuple):
 class DiagonalGaussian(Gaussian):
     """Independent Normal elements, any of which may be missing."""
 
-    loc: Float[Array, "*cells event"]
     variance: Float[Array, "*cells event"]
-    loadings: Float[Array, "*cells latent event"] | None = None
 
     def features(
         self, value: Shaped[Array, "*batch event"], mask: Bool[Array, "*batch event"] | None
@@ -95,12 +93,12 @@ class DiagonalGaussian(Gaussian):
 
     def expected_log_prob(self, statistics: Moments) -> Float[Array, ""]:
         misfit = self.scatter(statistics) / self.variance
-        return -(misfit + statistics.count * jnp.log(self.variance)).sum() / 2
+        return -(misfit + statistics.counts * jnp.log(self.variance)).sum() / 2
 
     def estimates(self, statistics: Moments) -> dict[str, Estimate]:
         floor = unresolved_scatter(statistics, statistics.square, self.variance)
         scatter = jnp.maximum(self.scatter(statistics), floor)
-        return {"variance": Estimate(rules.VARIANCE, scatter, statistics.count)}
+        return {"variance": Estimate(rules.VARIANCE, scatter, statistics.counts)}
 
     def normal_equations(self, moments: Moments) -> NormalEquations:
         precision = 1 / self.variance

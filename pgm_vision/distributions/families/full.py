@@ -37,12 +37,10 @@ class FullNatural(NamedTuple):
 class FullGaussian(Gaussian):
     """A multivariate Normal. `form` names the argument of NumPyro's that `matrix` was given as."""
 
-    loc: Float[Array, "*cells event"]
     matrix: Matrices
     form: str = eqx.field(static=True)
-    loadings: Float[Array, "*cells latent event"] | None = None
 
-    def features(self, value: Shaped[Array, "*batch event"], mask: None) -> Columns:
+    def features(self, value: Shaped[Array, "*batch event"], mask: Array | None) -> Columns:
         return as_float(value).mT
 
     def natural(self) -> FullNatural:
@@ -79,7 +77,7 @@ class FullGaussian(Gaussian):
     def expected_log_prob(self, statistics: Moments) -> Float[Array, ""]:
         whitener = self._whitener()
         misfit = ((whitener @ self._scatter(statistics)) * whitener).sum()
-        return (statistics.count[..., 0] * _log_determinant(whitener)).sum() - misfit / 2
+        return (statistics.counts[..., 0] * _log_determinant(whitener)).sum() - misfit / 2
 
     def estimates(self, statistics: Moments) -> dict[str, Estimate]:
         scatter = self._scatter(statistics)
@@ -87,7 +85,7 @@ class FullGaussian(Gaussian):
         floor = unresolved_scatter(statistics, _diagonal(statistics.square), variance)
         shortfall = jnp.maximum(floor - _diagonal(scatter), 0)
         scatter += shortfall[..., None] * jnp.broadcast_to(jnp.eye(floor.shape[-1]), scatter.shape)
-        count = statistics.count[..., None]
+        count = statistics.counts[..., None]
         return {"matrix": Estimate(rules.COVARIANCES[self.form], scatter, count)}
 
     def normal_equations(self, moments: Moments) -> NormalEquations:

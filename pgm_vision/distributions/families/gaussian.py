@@ -36,7 +36,7 @@ class Moments(NamedTuple):
     square: Float[Array, "*cells event"] | Float[Array, "*cells event event"]
 
     @property
-    def count(self) -> Float[Array, "*cells #event"]:
+    def counts(self) -> Float[Array, "*cells #event"]:
         return self.gram[..., 0, 0, :]
 
     def times_gram(self, coefficients: Coefficients) -> Coefficients:
@@ -58,8 +58,8 @@ class Gaussian(Family):
     Where `loadings` is not None, `log_table` returns a `Quadratic`.
     """
 
-    loc: eqx.AbstractVar[Float[Array, "*cells event"]]
-    loadings: eqx.AbstractVar[Float[Array, "*cells latent event"] | None]
+    loc: Float[Array, "*cells event"]
+    loadings: Float[Array, "*cells latent event"] | None = eqx.field(default=None, kw_only=True)
 
     @abstractmethod
     def normal_equations(self, moments: Moments) -> NormalEquations:
@@ -113,11 +113,11 @@ def unresolved_scatter(
     """
     eps = jnp.finfo(square.dtype).eps
     cells = tuple(range(square.ndim - 1))
-    power = moments.count * moments.reference**2 + square
-    total = moments.count.sum(cells, keepdims=True)
+    power = moments.counts * moments.reference**2 + square
+    total = moments.counts.sum(cells, keepdims=True)
     typical = power.sum(cells, keepdims=True) / jnp.where(total > 0, total, 1)
     typical = jnp.where(typical > eps**4, typical, jnp.maximum(typical.max(), eps**2))
     # Integrating a latent out subtracts two large terms in every table, so resolves less.
     cancellation = eps * (4 if moments.cross.shape[-2] == 1 else 128)
-    floor = cancellation * square + eps**2 * (16 * power + moments.count * typical)
-    return jnp.minimum(floor, moments.count * variance)
+    floor = cancellation * square + eps**2 * (16 * power + moments.counts * typical)
+    return jnp.minimum(floor, moments.counts * variance)

@@ -57,17 +57,15 @@ class OffPeak(NamedTuple):
 class ShiftedGaussian(Gaussian):
     """A diagonal Gaussian picture of `shape` (height, width, channels), moved by `index`."""
 
-    loc: Float[Array, "*cells event"]
     variance: Float[Array, "*cells event"]
     index: Int[Array, "..."]
     shape: tuple[int, ...] = eqx.field(static=True)
-    loadings: Float[Array, "*cells latent event"] | None = None
 
     @property
     def _aligned(self) -> DiagonalGaussian:
-        return DiagonalGaussian(self.loc, self.variance, self.loadings)
+        return DiagonalGaussian(self.loc, self.variance, loadings=self.loadings)
 
-    def features(self, value: Shaped[Array, "*batch event"], mask: None) -> Spectra:
+    def features(self, value: Shaped[Array, "*batch event"], mask: Array | None) -> Spectra:
         pixels = as_float(value).reshape(*value.shape[:-1], *self.shape)
         planes = jnp.moveaxis(pixels, -1, -3)
         level = planes.mean((-2, -1), keepdims=True)

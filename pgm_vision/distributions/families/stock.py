@@ -49,7 +49,7 @@ def prior_family_of(distribution: dist.Distribution, layout: Layout, value: Arra
     return None
 
 
-def unwrap(distribution: dist.Distribution) -> tuple[dist.Distribution, list[tuple[Any, int]]]:
+def unwrap(distribution: dist.Distribution) -> tuple[Any, list[tuple[Any, int]]]:
     """Strip `expand`, `to_event` and `mask`. Each mask comes with the event rank that it lacks."""
     masks = []
     while isinstance(
@@ -67,13 +67,13 @@ def _chances(distribution: Any) -> tuple[Array, bool]:
 
 
 @register_family(dist.Normal)
-def _normal(distribution: dist.Normal, layout: Layout) -> Family:
+def _normal(distribution: Any, layout: Layout) -> Family:
     variance = jnp.square(as_float(distribution.scale))
     return DiagonalGaussian(layout.arrange(as_float(distribution.loc)), layout.arrange(variance))
 
 
 @register_family(dist.MultivariateNormal)
-def _multivariate_normal(distribution: dist.MultivariateNormal, layout: Layout) -> Family:
+def _multivariate_normal(distribution: Any, layout: Layout) -> Family:
     # Only the matrix that the program passed, and the Cholesky factor, exist before they are used.
     form = next(
         name

@@ -1,6 +1,7 @@
 """Closed forms for parameters that enter Gaussian means linearly, where Q is a quadratic."""
 
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -52,12 +53,14 @@ def solve_least_squares(
     """One Newton step, which reaches the maximum of a quadratic."""
     start, unravel = ravel_pytree({key: values[key] for key in keys})
 
-    def coefficients(vector: Vector) -> Values:
+    def families(vector: Vector) -> dict[str, Gaussian]:
         factors = reading.factors(values | unravel(vector))
-        return {name: factors[name].family.coefficients(x) for name, x in statistics.items()}
+        return {name: cast(Gaussian, factors[name].family) for name in statistics}
 
-    factors = reading.factors(values)
-    systems = {name: factors[name].family.normal_equations(x) for name, x in statistics.items()}
+    def coefficients(vector: Vector) -> Values:
+        return {name: x.coefficients(statistics[name]) for name, x in families(vector).items()}
+
+    systems = {name: x.normal_equations(statistics[name]) for name, x in families(start).items()}
     _, forward = jax.linearize(coefficients, start)
     transposed = jax.linear_transpose(forward, start)
 

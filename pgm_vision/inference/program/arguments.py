@@ -19,7 +19,7 @@ UNSAVED = object()
 class Arguments:
     """A program's arguments by name; positional ones are named "0", "1" and so on.
 
-    `data_keys` are the arrays that are data rather than settings, once a survey has told them apart.
+    `data_keys` are the arrays that a survey has found to be data rather than settings.
     """
 
     named: dict[str, Any]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 from jaxtyping import PyTree
 
@@ -95,8 +96,8 @@ def degrees(graph: Graph, keys: Collection[str]) -> PyTree:
 
 def is_float_cast(equation: core.JaxprEqn) -> bool:
     """Whether this only changes one kind of floating-point number into another."""
-    return equation.primitive.name == "convert_element_type" and jax.dtypes.issubdtype(
-        equation.params["new_dtype"], jax.numpy.inexact
+    return equation.primitive.name == "convert_element_type" and jnp.issubdtype(
+        equation.params["new_dtype"], jnp.inexact
     )
 
 

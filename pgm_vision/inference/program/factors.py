@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from pgm_vision.distributions.families import (
@@ -51,7 +52,7 @@ def build_factor(
     base, masks = unwrap(message["fn"])
 
     def trim(array: Array, parents: frozenset[str]) -> Array:
-        """Drop the copies that broadcasting made along latents that the array does not depend on."""
+        """Drop the copies that broadcasting made along latents other than `parents`."""
         for axis, name in enumerate(axes):
             if array.shape[axis] > 1 and (name is None or name in enumerated.keys() - parents):
                 array = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
@@ -112,7 +113,7 @@ def working_size(factor: Factor, rank: int, skip: int | None) -> int:
     shapes = [
         leaf.shape[:rank] for leaf in jax.tree.leaves((factor.family, factor.value, factor.mask))
     ]
-    cells = math.prod(n for axis, n in enumerate(jnp.broadcast_shapes(*shapes)) if axis != skip)
+    cells = math.prod(n for axis, n in enumerate(np.broadcast_shapes(*shapes)) if axis != skip)
     loadings = getattr(factor.family, "loadings", None)
     terms = 1 if loadings is None else 1 + loadings.shape[-2]
     event = factor.value.shape[-1]

@@ -63,7 +63,7 @@ class Site:
 
 
 def flatten(name: str, value: PyTree) -> dict[str, Array]:
-    """A site's value by key: an array under the site's name, a module's arrays under their paths."""
+    """A site's value by key: an array under the site's name, a module's under their paths."""
     if isinstance(value, int | float | list | tuple) and all(
         isinstance(leaf, int | float) for leaf in jax.tree.leaves(value)
     ):
@@ -77,7 +77,7 @@ def flatten(name: str, value: PyTree) -> dict[str, Array]:
     }
 
 
-def unflatten(name: str, like: PyTree, values: dict[str, Array]) -> PyTree:
+def unflatten(name: str, like: PyTree, values: dict[str, Any]) -> PyTree:
     """The module `like`, with its arrays taken from `values`."""
     return jax.tree.map_with_path(
         lambda path, leaf: values.get(name + jax.tree_util.keystr(path), leaf), like

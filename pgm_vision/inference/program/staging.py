@@ -4,29 +4,47 @@
 cache key is the traced computation itself, and captured arrays are passed in as arguments.
 """
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.extend import core
 from jaxtyping import Array, PyTree
 from numpyro.distributions import Distribution
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A traced computation, equal to any other that computes the same thing."""
 
-    digest: bytes
     inputs: Any
     outputs: Any
-    jaxpr: core.Jaxpr = field(compare=False, repr=False)
+    jaxpr: core.Jaxpr
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(str(self.jaxpr).encode())
+        for constant in _embedded_constants(self.jaxpr):
+            if jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
+                constant = jax.random.key_data(constant)
+            digest.update(np.asarray(constant).tobytes())
+        return digest.digest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and (
+            (self.digest, self.inputs, self.outputs) == (other.digest, other.inputs, other.outputs)
+        )
 
 
 class Staged(eqx.Module):
@@ -46,13 +64,7 @@ def stage(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Staged, 
     with jax.default_matmul_precision("highest"), _validating_only_constants():
         # A new closure, since JAX would otherwise reuse its last trace of the same function.
         closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
-    digest = hashlib.sha256(str(closed).encode())
-    for constant in _embedded_constants(closed.jaxpr):
-        if jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key):
-            constant = jax.random.key_data(constant)
-        digest.update(np.asarray(constant).tobytes())
-    structures = jax.tree.structure(arguments), jax.tree.structure(shapes)
-    graph = Graph(digest.digest(), *structures, closed.jaxpr)
+    graph = Graph(jax.tree.structure(arguments), jax.tree.structure(shapes), closed.jaxpr)
     return Staged(graph, [jnp.asarray(constant) for constant in closed.consts]), shapes
 
 
@@ -74,7 +86,7 @@ def _validating_only_constants() -> Iterator[None]:
     """
 
     def validate_args(self: Distribution, strict: bool = True) -> None:
-        if not any(isinstance(x, jax.core.Tracer) for x in self.get_args().values()):
+        if not any(isinstance(x, Tracer) for x in self.get_args().values()):
             _validate_args(self, strict)
 
     outer, Distribution.validate_args = Distribution.validate_args, validate_args

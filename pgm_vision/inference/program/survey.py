@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jax.core import Tracer
 from jaxtyping import Array, PyTree
 from numpyro.distributions import constraints
 
@@ -210,13 +211,13 @@ def _record(message: Message, opening: Opening) -> Site:
     if message["type"] == "param":
         values = tracing.flatten(name, message["value"])
         opening.values.update(values)
-        opening.constraints.update(dict.fromkeys(values, _constraint(message)))
+        opening.constraints.update({key: _constraint(message) for key in values})
         return Site(name, Kind.PARAM, tuple(values))
     value = jnp.asarray(message["value"])
     value_batch = value.shape[: max(value.ndim - distribution.event_dim, 0)]
     try:
-        shape = jnp.broadcast_shapes(distribution.shape(), value.shape)
-        batch_shape = jnp.broadcast_shapes(distribution.batch_shape, value_batch)
+        shape = np.broadcast_shapes(distribution.shape(), value.shape)
+        batch_shape = np.broadcast_shapes(distribution.batch_shape, value_batch)
     except ValueError:
         raise ProgramError(
             f"Site {name!r} observes shape {value.shape}, but its plates and distribution have "
@@ -256,7 +257,7 @@ def _is_valid(distribution: Any, value: Array) -> Array:
     categorical = isinstance(
         base, numpyro.distributions.CategoricalProbs | numpyro.distributions.CategoricalLogits
     )
-    fixed = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(base.support))
+    fixed = not any(isinstance(x, Tracer) for x in jax.tree.leaves(base.support))
     if value.size and fixed and (categorical or getattr(base, "_validate_args", False)):
         possible = jnp.asarray(base.support(value))
         valid &= possible.reshape(possible.shape + (1,) * (value.ndim - possible.ndim))

@@ -33,7 +33,7 @@ def transformed_mixture(
     mean = jnp.asarray(numpyro.param("mean", images[jnp.arange(classes) % count]))
     variance = variances((classes, *shape), images.var(), floor=noise)
     with numpyro.plate("images", count):
-        c = numpyro.sample("class", dist.Categorical(weights))
+        c = numpyro.sample("class", dist.CategoricalProbs(weights))
         shift = numpyro.sample("shift", UniformShift(images.shape[1:], max_shift))
         picture = dist.Normal(mean[c], jnp.sqrt(variance[c])).to_event(len(shape))
         numpyro.sample("image", Shifted(picture, shift), obs=images)
@@ -51,7 +51,7 @@ def tca(
     loadings = jnp.asarray(numpyro.param("loadings", lambda k: small * jax.random.normal(k, axes)))
     variance = variances((classes, *shape), images.var(), floor=noise)
     with numpyro.plate("images", count):
-        c = numpyro.sample("class", dist.Categorical(weights))
+        c = numpyro.sample("class", dist.CategoricalProbs(weights))
         shift = numpyro.sample("shift", UniformShift(images.shape[1:], max_shift))
         clean = mean[c] + subspace_offset(loadings[c], len(shape))
         picture = dist.Normal(clean, jnp.sqrt(variance[c])).to_event(len(shape))

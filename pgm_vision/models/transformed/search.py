@@ -16,7 +16,6 @@ from jaxtyping import Float, Int
 from numpyro import handlers
 from numpyro.distributions import constraints
 from scipy import ndimage
-from scipy.special import logsumexp
 from skimage.transform import resize, resize_local_mean
 
 from pgm_vision.distributions import shift_offsets
@@ -55,7 +54,7 @@ def search(
         small = np.stack([resize_local_mean(x, small_size, channel_axis=-1) for x in images])
         coarse = _Search(rng, small, classes, reach and math.ceil(reach / reduction))
         means = coarse.templates(coarse.sharpen(coarse.run()))
-        enlarged = np.stack([resize(mean, images.shape[1:], mode="wrap") for mean in means])
+        enlarged = np.array([resize(mean, images.shape[1:], mode="wrap") for mean in means])
         best = full.sharpen(full.fit({"mean": enlarged}, [1]))
     found = best.decode()
     labels = np.unique(found["class"], return_inverse=True)[1]
@@ -136,12 +135,12 @@ class _Search:
         kept = np.flatnonzero(weights > 0)
         scores = np.asarray(crowded.score_by("class"), float)[:, kept] - np.log(weights[kept])
         while len(kept) > self.classes:
-            rest = [logsumexp(np.delete(scores, k, 1), 1).sum() for k in range(len(kept))]
+            rest = [np.logaddexp.reduce(np.delete(scores, k, 1), 1).sum() for k in range(len(kept))]
             kept, scores = np.delete(kept, np.argmax(rest)), np.delete(scores, np.argmax(rest), 1)
         return self.fit({**crowded.params, "weights": np.isin(range(self.slots), kept)}, [1])
 
     def _regrown(self, pruned: Fit) -> dict[str, Any]:
-        """Each class twice over, and as new classes some pictures that none of them explains well."""
+        """Each class twice over, and some poorly explained pictures as new classes."""
         worst = np.argsort(pruned.score(per_item=True))[
             : max(1, len(self.images) // (2 * self.classes))
         ]
