@@ -57,7 +57,8 @@ class Family(eqx.Module):
     ) -> PyTree:
         """Whatever depends on the data alone. Runs once per fit, so must read no learned field.
 
-        `mask` marks the elements that count. Only distributions of scalars ever get one.
+        `mask` marks the elements that count. Only a family of scalars that overrides this
+        method ever gets one.
         """
         return value
 

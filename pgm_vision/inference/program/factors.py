@@ -84,7 +84,10 @@ def build_factor(
             family = prior_family_of(base, layout, flat_value)
             flat_value = layout.arrange(jnp.zeros(()))
     mask = None if element_mask is None else layout.arrange(_extend(element_mask, base.event_dim))
-    if family is None or (mask is not None and base.event_dim):
+    takes_mask = (
+        not base.event_dim and type(family).features is not Family.features if family else False
+    )
+    if family is None or (mask is not None and not takes_mask):
         log_prob = layout.pad(base.log_prob(value), reinterpreted)
         if element_mask is not None:
             log_prob = jnp.where(element_mask, log_prob, 0)
