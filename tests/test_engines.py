@@ -150,6 +150,26 @@ def test_compare_sets_a_fifth_aside_where_it_can():
     )
 
 
+def test_compare_does_not_renumber_the_items_of_a_trend(rng):
+    def trend(x):
+        numpyro.sample("x", dist.Normal(numpyro.param("slope", 0.0) * jnp.arange(len(x))), obs=x)
+
+    result = pgv.compare(trend, np.arange(100) + rng.normal(size=100), engines={"em": pgv.EM()})
+    assert result.measure == "training log likelihood"
+    assert result.fits["em"].params["slope"] == pytest.approx(1, abs=0.01)
+
+
+def test_svi_does_not_call_a_slow_climb_convergence():
+    def program(x):
+        mean, scale = (
+            numpyro.sample("mean", dist.Normal(0, 10)),
+            numpyro.sample("scale", dist.HalfNormal(5)),
+        )
+        numpyro.sample("x", dist.Normal(mean, scale), obs=x)
+
+    assert pgv.fit(program, 200 + 30 * pair(100), engine=pgv.SVI()).status == "out of steps"
+
+
 def test_compare_never_ranks_a_bound_against_a_density():
     engines = {
         "em": pgv.EM(),

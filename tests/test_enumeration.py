@@ -57,6 +57,13 @@ def latent_mask_and_factor(x):
             numpyro.sample("x", dist.Normal(numpyro.param("mean", 0.2)).mask(on == 1), obs=x)
 
 
+def branches_by_mask(x):
+    with numpyro.plate("items", 3):
+        z = numpyro.sample("z", dist.Bernoulli(0.5))
+        numpyro.sample("inlier", dist.Normal(numpyro.param("mean", 0.0)).mask(z == 1), obs=x)
+        numpyro.sample("outlier", dist.Cauchy().mask(z == 0), obs=x)
+
+
 def shift_from_a_list(x):
     mean = numpyro.param("mean", TABLE)
     with numpyro.plate("items", 2):
@@ -89,6 +96,7 @@ CASES = [
     (global_latent, (3,), {"which": ((), 3), "z": ((3,), 2)}),
     (short_chain, (4,), {f"s{t}": ((), 3) for t in range(4)}),
     (latent_mask_and_factor, (3,), {"on": ((3,), 2)}),
+    (branches_by_mask, (3,), {"z": ((3,), 2)}),
     (shift_from_a_list, (2, 3, 3), {"which": ((2,), 3)}),
     (gain_for_each_shift, (2, 2, 3), {"shift": ((2,), 6)}),
     (two_views_of_one_shift, (2, 2, 3), {"shift": ((2,), 6)}),

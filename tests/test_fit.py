@@ -211,8 +211,27 @@ def test_new_data_are_scored_and_decoded():
     assert fit.decode(x[:1])["z"].tolist() == [0]
 
 
+def test_one_item_is_scored_although_the_program_starts_from_three():
+    fit = pgv.fit(mixture, blobs())
+    assert fit.score(x=blobs()[:1]) == pytest.approx(fit.score(per_item=True)[0], rel=1e-5)
+    with pytest.raises(pgv.ProgramError, match="would be repeated"):
+        fit.score(blobs()[:, :1])
+
+
+def test_items_stay_the_items_when_there_are_more_dimensions(rng):
+    def program(x):
+        with numpyro.plate("items", len(x), dim=-2), numpyro.plate("dimensions", 30):
+            numpyro.sample("x", dist.Normal(numpyro.param("mean", 0.0)), obs=x)
+
+    x = rng.normal(size=(100, 30))
+    fit = pgv.fit(program, x=x)
+    np.testing.assert_allclose(
+        fit.score(x[:3], per_item=True), fit.score(per_item=True)[:3], rtol=1e-5
+    )
+
+
 def test_old_and_new_data_never_mix():
-    fit = pgv.fit(regression, pair(), y=pair(seed=1))
+    fit = pgv.fit(regression, pair().tolist(), y=pair(seed=1).tolist())
     with pytest.raises(pgv.ProgramError, match="'y': pass it too"):
         fit.score(pair(seed=2))
 
@@ -237,7 +256,7 @@ def test_parameters_are_recovered_from_a_fits_own_samples():
 
 def test_sampling_a_regression_uses_its_covariates():
     fit = pgv.fit(regression, pair(), y=2 * pair() + 0.01 * pair(seed=1))
-    np.testing.assert_allclose(fit.sample(np.arange(3.0), y=np.zeros(3))["y"], [0, 2, 4], atol=0.1)
+    np.testing.assert_allclose(fit.sample(np.arange(3.0))["y"], [0, 2, 4], atol=0.1)
     with pytest.raises(pgv.ProgramError, match="depend on 'argument 0'"):
         fit.sample(count=5)
 

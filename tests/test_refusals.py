@@ -88,7 +88,16 @@ def forgotten_event(x):
         numpyro.sample("x", dist.Normal(), obs=x.reshape(2, 3))
 
 
+def factors_in_a_plate(x):
+    with numpyro.plate("items", 6, dim=-2):
+        with numpyro.plate("factors", 2):
+            y = normal()
+        numpyro.sample("x", dist.Normal(y @ jnp.ones((2, 1))), obs=x[:, None])
+
+
 REFUSED = {
+    "factor plate": (factors_in_a_plate, "'y' but is outside its plate 'factors'.*to_event"),
+    "column": (lambda x: observing(lambda: 1)(x[:, None]), r"\(6, 1\), which would be repeated"),
     "stacked": (
         observing(lambda: jnp.stack([coin("a"), coin("b")]).sum(0)),
         r"extra axis.*'a' has shape \(2, 1\), 'b' has shape \(2, 1, 1\)",

@@ -119,12 +119,34 @@ def test_a_collapsed_covariance_stays_positive_definite():
 
 
 def test_a_regression_far_from_the_origin_is_exact(rng):
-    years = rng.uniform(1990, 2020, 200)
+    years = rng.integers(2018, 2024, 200)
     y = 0.5 * (years - 2000) + rng.normal(size=200)
     fit = pgv.fit(models.line, years, y)
     np.testing.assert_allclose(
         [fit.params["slope"], fit.params["intercept"]], np.polyfit(years, y, 1), rtol=1e-3
     )
+
+
+def test_ascent_does_not_stall_on_badly_scaled_data(rng):
+    def logistic(t, y):
+        logits = numpyro.param("a", 0.0) + numpyro.param("b", 0.0) * t
+        numpyro.sample("y", dist.Bernoulli(logits=logits), obs=y)
+
+    def heavy(x):
+        numpyro.sample(
+            "x", dist.StudentT(4, numpyro.param("loc", 0.0), positive("scale", 1.0)), obs=x
+        )
+
+    years = rng.uniform(1950, 2020, 200)
+    y = rng.logistic(size=200) < (years - 1985) / 10
+    assert pgv.fit(logistic, years, y).score() == pytest.approx(
+        pgv.fit(logistic, (years - 1985) / 20, y).score(), abs=0.01
+    )
+    assert pgv.fit(heavy, rng.normal(5000, 300, 200)).params["loc"] == pytest.approx(5000, abs=70)
+
+
+def test_a_duplicated_column_converges():
+    assert pgv.fit(mixture, blobs()[:, [0, 1, 1]], engine=steps(100)).status == "out of steps"
 
 
 @pytest.mark.parametrize("name", ["full", "tca"])

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from pgm_vision.inference.expectation import log_joint
 from pgm_vision.inference.program.reading import Reading
-from pgm_vision.inference.program.survey import Opening
+from pgm_vision.inference.program.recording import Opening
 
 
 def collapse(

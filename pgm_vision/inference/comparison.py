@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pgm_vision.inference import fitting
+from pgm_vision.inference.em import EM
 from pgm_vision.inference.engine import Engine, State, Status
 from pgm_vision.inference.errors import ProgramError
 from pgm_vision.inference.kernels import Clock
@@ -145,9 +147,28 @@ def _divide(whole: Survey, held_out: Any, seed: int) -> tuple[Survey, Arguments,
         order = np.random.default_rng(seed).permutation(plate.size)
         parts = np.split(order, [round(_HELD_OUT_SHARE * plate.size)])
         test, train = (whole.of_items(np.sort(part)) for part in parts)
-        if test is not None and train is not None:
+        if test is not None and train is not None and _separable(whole, test, np.sort(parts[0])):
             return train, test.arguments, "held-out log likelihood"
     return whole, nothing, "training log likelihood"
+
+
+def _separable(whole: Survey, part: Survey, items: np.ndarray) -> bool:
+    """Whether items score the same apart from the rest, as they would not under a time trend."""
+    arguments, apart = whole.arguments, part.arguments
+    trial = fitting.fit(
+        whole.program,
+        *arguments.positional,
+        **arguments.keywords,
+        engine=EM(max_steps=1),
+        progress=False,
+    )
+    try:
+        among = trial.score(per_item=True)[items]
+        return np.allclose(
+            among, trial.score(*apart.positional, per_item=True, **apart.keywords), 1e-3, 1e-3
+        )
+    except ProgramError:
+        return False
 
 
 def _enter(

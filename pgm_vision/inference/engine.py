@@ -9,7 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 from jaxtyping import Array
 
 from pgm_vision.inference.program.reading import Reading
-from pgm_vision.inference.program.survey import Opening, Survey
+from pgm_vision.inference.program.recording import Opening
+from pgm_vision.inference.program.survey import Survey
 
 Arrays = dict[str, Any]
 Guide = Callable[..., Any] | None

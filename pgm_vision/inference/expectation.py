@@ -74,7 +74,7 @@ def _expect_group(
     counted = {
         site.name: jnp.zeros(site.states)
         for site in group.discrete
-        if site.name not in indices and 1 < (site.states or 0) <= _MOST_COMPONENTS
+        if site.plates and site.name not in indices and 1 < (site.states or 0) <= _MOST_COMPONENTS
     }
 
     def visit(chunk: Chunk) -> tuple[Array, Statistics, Values]:

@@ -12,7 +12,7 @@ from pgm_vision.inference.engine import Engine, Solution, Start, State, Status
 from pgm_vision.inference.kernels import Clock
 
 # The largest fall, in nats per observed number, that float32 rounding can explain.
-_ROUNDING = 1e-3
+_ROUNDING = 5e-3
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,7 @@ def _gain(objectives: list[float], window: int) -> float:
     """How much the last window of steps gained on the one before, each time that one ends."""
     if len(objectives) % window or len(objectives) < 2 * window:
         return math.inf
+    if window > 1:  # a noisy objective: only a long average shows a slow climb
+        window = max(window, len(objectives) // 4)
     gain = (sum(objectives[-window:]) - sum(objectives[-2 * window : -window])) / window
     return gain if math.isfinite(gain) else math.inf

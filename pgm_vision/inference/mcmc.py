@@ -20,8 +20,9 @@ from pgm_vision.inference.kernels import Clock, kernel_with
 from pgm_vision.inference.loop import drive
 from pgm_vision.inference.preparation import prepare
 from pgm_vision.inference.program.reading import Reading, read
+from pgm_vision.inference.program.recording import Opening
 from pgm_vision.inference.program.sites import Kind
-from pgm_vision.inference.program.survey import Opening, Survey
+from pgm_vision.inference.program.survey import Survey
 
 _MIXED = 1.05  # split R-hat
 _DIVERGENT_SHARE = 0.1

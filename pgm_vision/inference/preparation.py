@@ -13,9 +13,10 @@ from pgm_vision.inference.errors import ProgramError, quoted
 from pgm_vision.inference.kernels import kernel, kernel_with
 from pgm_vision.inference.program.dataflow import dependencies, union
 from pgm_vision.inference.program.reading import Reading
+from pgm_vision.inference.program.recording import Opening
 from pgm_vision.inference.program.sites import flatten
 from pgm_vision.inference.program.staging import Staged
-from pgm_vision.inference.program.survey import RANDOM, Opening, Survey
+from pgm_vision.inference.program.survey import RANDOM, Survey
 from pgm_vision.inference.program.verification import verify
 from pgm_vision.inference.sweep import with_features
 

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, overload
 
@@ -12,6 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from scipy.special import logsumexp
 
 from pgm_vision.inference import queries, storage
+from pgm_vision.inference.application import Application
 from pgm_vision.inference.constraints import Values
 from pgm_vision.inference.engine import Arrays, Engine, Status
 from pgm_vision.inference.errors import ProgramError, quoted
@@ -19,15 +19,11 @@ from pgm_vision.inference.kernels import Clock
 from pgm_vision.inference.loop import Outcome
 from pgm_vision.inference.memory import require_room
 from pgm_vision.inference.model import Model
-from pgm_vision.inference.preparation import check_shape, open_program, prepare
 from pgm_vision.inference.program.arguments import Arguments
-from pgm_vision.inference.program.reading import Reading, read
 from pgm_vision.inference.program.sites import Kind, Site, unflatten
-from pgm_vision.inference.program.survey import Opening, Survey, survey
+from pgm_vision.inference.program.survey import Survey, survey
 from pgm_vision.inference.running import best_run
 from pgm_vision.inference.simulation import simulate
-
-_MOST_DRAWS = 64  # that a score or a posterior averages over
 
 
 class TopStates(NamedTuple):
@@ -56,7 +52,7 @@ class Fit:
         values = self.outcome.solution.values
         if values.keys() <= self.routes.keys():
             return {name: values[name] for name in self.routes if name in values}
-        modules = survey(self.model.program, self.arguments).modules
+        modules = self._application.training.modules
         plain = {name: values[name] for name in self.routes if name in values}
         return plain | {name: unflatten(name, like, values) for name, like in modules.items()}
 
@@ -112,7 +108,9 @@ class Fit:
     def score(self, *data: Any, per_item: Literal[True], **keywords: Any) -> np.ndarray: ...
     def score(self, *data: Any, per_item: bool = False, **keywords: Any) -> float | np.ndarray:
         """The log likelihood of data, without priors. With draws, the predictive density."""
-        reading, _, draws = self._prepare(self._survey(data, keywords))
+        reading, _, draws = self._application.apply(
+            self._survey(data, keywords), by_item=per_item or bool(self.draws)
+        )
         count = max((len(x) for x in draws.values()), default=1)
         tables = [
             queries.log_likelihoods(reading, {key: x[i] for key, x in draws.items()})
@@ -125,7 +123,8 @@ class Fit:
         scores = [np.asarray(logsumexp(x, axis=0) - np.log(count)) for x in by_plate.values()]
         if not per_item:
             return float(sum(score.sum() for score in scores))
-        if len(scores) != 1 or None in by_plate:
+        items = self._application.training.item_plate
+        if items is None or [plate and plate.name for plate in by_plate] != [items.name]:
             raise ProgramError(
                 "The data are not the independent items of one plate, so have no score each."
             )
@@ -138,7 +137,7 @@ class Fit:
         """
         surveyed = self._survey(data, keywords)
         states = _discrete(surveyed, site).states or 1
-        reading, opening, _ = self._prepare(surveyed)
+        reading, opening, _ = self._application.apply(surveyed, by_item=True)
         group = reading.group_of(site)
         if surveyed.sites[site].plates != {group.plate}:
             raise ProgramError(f"Site {site!r} does not have exactly one value for each item.")
@@ -164,17 +163,19 @@ class Fit:
             "Pass top=k for the k best states, or fewer items at a time.",
             copies=1,
         )
-        reading, opening, draws = self._prepare(surveyed, may_hold=not data and not keywords)
+        reading, opening, draws = self._application.apply(
+            surveyed, may_hold=not data and not keywords
+        )
         if site in reading.held:
             result = queries.frequencies(self.draws[site], opening.supports[site], top)
         else:
             result = queries.marginals(reading, draws, site, top)
-        return result[0] if top is None else TopStates(*result)
+        return result[0] if top is None else TopStates(opening.supports[site][result[0]], result[1])
 
     def decode(self, *data: Any, **keywords: Any) -> Values:
         """The jointly most probable discrete values, and each Gaussian latent's mean given them."""
         surveyed = self._survey(data, keywords)
-        reading, opening, _ = self._prepare(surveyed, may_hold=not data and not keywords)
+        reading, opening, _ = self._application.apply(surveyed, may_hold=not data and not keywords)
         values = opening.values
         decoded = {k: values[k] for k in surveyed.named(Kind.LOCAL, Kind.DISCRETE) if k in values}
         for name, value in queries.best_explanation(reading, values).items():
@@ -188,29 +189,12 @@ class Fit:
 
         Data are needed only where distributions depend on them, as in a regression.
         """
-        surveyed = self._survey(data, keywords, need_contents=False)
-        arguments = surveyed.arguments
-        needed = surveyed.covariate_keys & arguments.data_keys
-        if needed and (count is not None or not self._with(data, keywords).has_contents):
-            raise ProgramError(
-                f"The program's distributions depend on {quoted(sorted(needed))}. Pass data to "
-                "sample(), with as many items as you want, and no count."
-            )
-        if count is not None:
-            if count < 1:
-                raise ValueError(f"count must be at least 1, not {count}.")
-            if (resized := surveyed.of_items(np.zeros(count, int))) is None:
-                raise ProgramError(
-                    "The program's size does not follow its data, so count cannot set it."
-                )
-            self._check_shapes(surveyed := resized)
-        shared = self._draws(surveyed.keys(Kind.PARAM, Kind.GLOBAL))
-        which = np.random.default_rng(seed).integers(
-            max((len(x) for x in shared.values()), default=1)
-        )
-        return simulate(
-            surveyed, {key: x[which] for key, x in shared.items()}, jax.random.key(seed)
-        )
+        application = self._application
+        surveyed = application.survey_for_sampling(application.given(data, keywords), count)
+        shared = application.draws(application.shared_keys)
+        which = np.random.default_rng(seed).integers(max(map(len, shared.values()), default=1))
+        values = {key: x[which] for key, x in shared.items()}
+        return simulate(surveyed, values, jax.random.key(seed))
 
     def resume(
         self,
@@ -227,7 +211,8 @@ class Fit:
         engine = engine or self.engine
         same = type(engine) is type(self.engine)
         with Clock().running() as clock:
-            surveyed = survey(self.model.program, self._with(data, keywords).complete())
+            given = self._application.given(data, keywords)
+            surveyed = survey(self.model.program, self.arguments.updated(given).complete())
             outcome = best_run(
                 self.model,
                 surveyed,
@@ -252,60 +237,14 @@ class Fit:
         """Write one safetensors file, atomically. It holds no code and no training data."""
         storage.write(path, self.model, self.engine, self.arguments, self.outcome)
 
-    def _with(self, data: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
-        return self.arguments.updated(Arguments.of(data, keywords))
+    @functools.cached_property
+    def _application(self) -> Application:
+        return Application(
+            self.model, self.arguments, self.outcome.solution, self.engine.chunk_size
+        )
 
-    def _survey(
-        self, data: tuple[Any, ...], keywords: dict[str, Any], need_contents: bool = True
-    ) -> Survey:
-        arguments = self._with(data, keywords)
-        surveyed = survey(self.model.program, arguments.complete(need_contents))
-        if (data or keywords) and (own := surveyed.per_item_keys()):
-            raise ProgramError(
-                f"{quoted(own)} has a value for each training item, so none for other data. "
-                "Make it a latent in the items' plate, or fit the new data."
-            )
-        self._check_shapes(surveyed)
-        return surveyed
-
-    def _check_shapes(self, surveyed: Survey) -> None:
-        values = self.outcome.solution.values
-        for key in surveyed.keys(Kind.PARAM, Kind.GLOBAL):
-            if key not in values:
-                raise ProgramError(
-                    f"The program has a site {key!r}, which this fit has no value for."
-                )
-            check_shape(key, values[key].shape, surveyed.shapes.values[key].shape)
-
-    def _prepare(self, surveyed: Survey, may_hold: bool = False) -> tuple[Reading, Opening, Arrays]:
-        """Marginalise every local latent or, failing that on the training data, use its draws."""
-
-        def holding(latents: Collection[str]) -> tuple[Reading, Opening, Arrays]:
-            reading = read(surveyed, latents, self.engine.chunk_size)
-            draws, values = self._draws(reading.held), self.outcome.solution.values
-            point = {key: values[key] if key in values else draws[key][-1] for key in reading.held}
-            opening = open_program(surveyed, (), jax.random.key(0))._replace(values=point)
-            return prepare(surveyed, reading, opening), opening, draws
-
-        try:
-            return holding(())
-        except ProgramError:
-            if not (may_hold and self.draws):
-                raise
-            return holding(self.draws)
-
-    def _draws(self, keys: Collection[str]) -> Arrays:
-        """Evenly spaced draws of these keys, on one leading axis."""
-        flat = {k: np.reshape(x, (-1, *x.shape[2:])) for k, x in self.draws.items() if k in keys}
-        total = max((len(x) for x in flat.values()), default=1)
-        chosen = np.linspace(0, total - 1, min(total, _MOST_DRAWS)).round().astype(int)
-        values = self.outcome.solution.values
-        return {
-            k: flat[k][chosen]
-            if k in flat
-            else np.broadcast_to(values[k], (len(chosen), *values[k].shape))
-            for k in keys
-        }
+    def _survey(self, data: tuple[Any, ...], keywords: dict[str, Any]) -> Survey:
+        return self._application.survey(self._application.given(data, keywords))
 
 
 def _discrete(surveyed: Survey, name: str) -> Site:

@@ -18,11 +18,14 @@ from pgm_vision.inference.constraints import Values, unconstrain
 from pgm_vision.inference.engine import Engine, Guide, Solution, Start, State
 from pgm_vision.inference.errors import ProgramError, quoted
 from pgm_vision.inference.program.reading import Reading, read
+from pgm_vision.inference.program.recording import Opening
 from pgm_vision.inference.program.sites import Kind, flatten, unflatten
 from pgm_vision.inference.program.staging import run, stage
-from pgm_vision.inference.program.survey import Opening, Survey
+from pgm_vision.inference.program.survey import Survey
 
 _DRAWS = 64
+# With Adam's usual 0.999, the large gradients of a poor start shrink the steps for too long.
+_ADAM_MEMORY = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +38,7 @@ class SVI(Engine):
 
     Attributes:
         max_steps: the most gradient steps to take.
-        tol: stop when 50 steps gain less than this many nats per observed number. 0 never stops.
+        tol: as for `EM`, between averages over the last two quarters of the run.
         learning_rate: Adam's, unless `optimizer` is given.
         optimizer: any Optax optimiser. It is not saved with a fit.
     """
@@ -72,7 +75,7 @@ class SVI(Engine):
             if start.guide is not None:
                 called = survey.arguments.with_arrays(reading.data)
                 guide = functools.partial(start.guide, *called.positional, **called.keywords)
-            optimizer = self.optimizer or optax.adam(self.learning_rate)
+            optimizer = self.optimizer or optax.adam(self.learning_rate, b2=_ADAM_MEMORY)
             svi = infer.SVI(
                 collapse(reading, opening, learned), guide, optimizer, infer.Trace_ELBO()
             )

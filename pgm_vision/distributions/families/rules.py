@@ -41,7 +41,7 @@ def _covariance(scatter: Matrices, count: Matrices) -> Matrices:
     deviation = jnp.sqrt(jnp.diagonal(covariance, axis1=-2, axis2=-1))
     units = deviation[..., :, None] * deviation[..., None, :]
     correlation = jnp.where(count > 0, covariance / units, identity)
-    floor = 16 * jnp.finfo(covariance.dtype).eps * math.sqrt(size)
+    floor = jnp.finfo(covariance.dtype).eps * max(128, 16 * math.sqrt(size))
 
     def lifted() -> Matrices:
         values, vectors = jnp.linalg.eigh(correlation)

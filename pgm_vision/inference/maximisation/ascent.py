@@ -1,14 +1,17 @@
 """Gradient ascent on Q, for the parameters that have no closed form."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from pgm_vision.inference.constraints import Constraints, Values, constrain, unconstrain
 from pgm_vision.inference.expectation import Statistics, expected_log_joint
+from pgm_vision.inference.maximisation.curvature import MOST_FOR_DENSE, Operator, Vector, whitening
 from pgm_vision.inference.program.reading import Reading
 
 
@@ -26,28 +29,48 @@ def ascend(
         loss = -expected_log_joint(reading.factors(values | moved), statistics)
         return jnp.where(jnp.isnan(loss), jnp.inf, loss)
 
-    def loss(reals: Values) -> Array:
-        return loss_at(constrain(reals, sets))
+    old = {key: values[key] for key in keys}
+    origin, unravel = ravel_pytree(unconstrain(old, sets))
+
+    def values_at(offset: Vector) -> Values:
+        return constrain(unravel(origin + offset), sets)
+
+    cost = sum(x.size for x in jax.tree.leaves(statistics))
+    rescale = _preconditioner(lambda offset: loss_at(values_at(offset)), origin.size, cost)
+
+    def loss(position: Vector) -> Array:
+        return loss_at(values_at(rescale(position)))
 
     optimiser = optax.lbfgs()
     value_and_grad = optax.value_and_grad_from_state(loss)
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        reals, state, count, _ = carry
-        before, gradient = value_and_grad(reals, state=state)
+        position, state, count, _ = carry
+        before, gradient = value_and_grad(position, state=state)
         change, state = optimiser.update(
-            gradient, state, reals, value=before, grad=gradient, value_fn=loss
+            gradient, state, position, value=before, grad=gradient, value_fn=loss
         )
         after = optax.tree.get(state, "value")
-        moved = _where(after <= before, optax.apply_updates(reals, change), reals)
+        moved = _where(after <= before, optax.apply_updates(position, change), position)
         return moved, state, count + 1, after < before
 
-    old = {key: values[key] for key in keys}
-    reals = unconstrain(old, sets)
-    start = reals, optimiser.init(reals), 0, True
-    reals, *_ = jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < max_steps), step, start)
-    new = constrain(reals, sets)
+    start = jnp.zeros_like(origin), optimiser.init(origin), 0, True
+    best, *_ = jax.lax.while_loop(lambda carry: carry[3] & (carry[2] < max_steps), step, start)
+    new = values_at(rescale(best))
     return _where(loss_at(new) <= loss_at(old), new, old)
+
+
+def _preconditioner(loss: Callable[[Vector], Array], size: int, cost: int) -> Operator:
+    """Badly scaled, L-BFGS stalls at the first step whose gain is too small for float32."""
+    if size > MOST_FOR_DENSE:
+        return lambda position: position
+    try:
+        _, curvature = jax.vjp(jax.grad(loss), jnp.zeros(size))
+    except NotImplementedError:  # some special functions have no second derivative
+        return lambda position: position
+    basis, _ = whitening(lambda vector: curvature(vector)[0], size, cost)
+    basis = jnp.where(jnp.isfinite(basis).all(), basis, jnp.eye(size))
+    return lambda position: basis @ position
 
 
 def _where(condition: Array, chosen: Any, otherwise: Any) -> Any:

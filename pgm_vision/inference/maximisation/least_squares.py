@@ -12,12 +12,10 @@ from numpyro.distributions import constraints
 from pgm_vision.distributions.families import Gaussian, NormalEquations
 from pgm_vision.inference.constraints import Constraints, Values, elementary
 from pgm_vision.inference.expectation import Statistics
+from pgm_vision.inference.maximisation.curvature import MOST_FOR_DENSE, Operator, Vector, whitening
 from pgm_vision.inference.program import dataflow
 from pgm_vision.inference.program.reading import Reading
 
-Vector = Float[Array, " unknowns"]
-Operator = Callable[[Vector], Vector]
-_MOST_FOR_DENSE = 64
 _CONJUGATE_GRADIENT_STEPS = 100
 
 
@@ -72,10 +70,10 @@ def solve_least_squares(
         return pull_back(lambda name, system: system.weigh(system.moments.times_gram(moved[name])))
 
     gradient = pull_back(lambda _, system: system.weigh(system.residual))
-    if start.size <= _MOST_FOR_DENSE:
+    if start.size <= MOST_FOR_DENSE:
         cells = sum(system.residual.size for system in systems.values())
-        hessian = jax.lax.map(curvature, jnp.eye(start.size), batch_size=max(1, 2**20 // cells))
-        step = _solve_symmetric(hessian, gradient[:, None])[:, 0]
+        basis, curved = whitening(curvature, start.size, cells)
+        step = basis @ jnp.where(curved, gradient @ basis, 0)
     else:
         # Solve each cell alone and average. That is exact unless cells are coupled, and conjugate
         # gradients then finds nothing left to do.

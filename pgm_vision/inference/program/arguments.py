@@ -1,6 +1,8 @@
 """What a program is called with: arrays, which are traced, and settings, which are not."""
 
-from collections.abc import Collection
+import contextlib
+import inspect
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +30,18 @@ class Arguments:
     @classmethod
     def of(cls, data: tuple[Any, ...], keywords: dict[str, Any]) -> "Arguments":
         named = {**{str(position): x for position, x in enumerate(data)}, **keywords}
-        return cls(jax.tree.map(_plain, named))
+        return cls(jax.tree.map(_plain, {name: _listed(x) for name, x in named.items()}))
+
+    def spelled_like(self, other: "Arguments", program: Callable[..., Any]) -> "Arguments":
+        """These arguments, each by position if `other` has it so, and else by keyword."""
+        parameters = inspect.signature(program).parameters.values()
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        renamed = {}
+        for position, name in enumerate(names):
+            renamed |= (
+                {name: str(position)} if str(position) in other.named else {str(position): name}
+            )
+        return Arguments({renamed.get(name, name): x for name, x in self.named.items()})
 
     @property
     def positional(self) -> list[Any]:
@@ -97,6 +110,15 @@ def _key(path: tuple[Any, ...]) -> str:
 def _is_array(leaf: Any) -> bool:
     numeric = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
     return numeric or isinstance(leaf, jax.Array | Placeholder)
+
+
+def _listed(argument: Any) -> Any:
+    """A list of numbers is an array, so that it can be data. A tuple of them stays a setting."""
+    leaves = jax.tree.leaves(argument) if isinstance(argument, list) else []
+    if leaves and all(isinstance(leaf, int | float | np.generic) for leaf in leaves):
+        with contextlib.suppress(ValueError):  # ragged
+            return np.array(argument)
+    return argument
 
 
 def _plain(leaf: Any) -> Any:

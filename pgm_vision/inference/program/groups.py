@@ -40,7 +40,7 @@ class Group:
     Attributes:
         discrete: the enumerated latents.
         gaussian: the integrated latents, which are treated as one vector.
-        plate: the largest plate that holds every site, so whose items are independent.
+        plate: a plate that holds every site, so whose items are independent.
         steps: the plan for the tables of the terms that are not linear, in order, followed by
             one table for all those that are.
         item_size: the largest table in that plan, for one item.
@@ -62,8 +62,11 @@ class Group:
         return next(term for term in self.terms if term.name == name)
 
 
-def find_groups(survey: Survey, marginal: Collection[str]) -> tuple[Group, ...]:
-    """Group the sites, given the latents to sum or integrate. Refuses what cannot be done."""
+def find_groups(survey: Survey, marginal: Collection[str], along: str | None) -> tuple[Group, ...]:
+    """Group the sites, given the latents to sum or integrate. Refuses what cannot be done.
+
+    A group is divided along the plate named `along` if it can be, and else along its largest.
+    """
     sites = [s for s in survey.sites.values() if s.kind not in (Kind.PARAM, Kind.BARREN)]
     latents = {site.name: site for site in sites if site.name in marginal}
     for site in sites:
@@ -87,7 +90,7 @@ def find_groups(survey: Survey, marginal: Collection[str]) -> tuple[Group, ...]:
         joined = [group for group in members if any(shared & other.parents for other in group)]
         members = [group for group in members if group not in joined]
         members.append([*(other for group in joined for other in group), site])
-    return tuple(_group([term(site) for site in group], latents) for group in members)
+    return tuple(_group([term(site) for site in group], latents, along) for group in members)
 
 
 def _enumeration_depths(discrete: list[str], sites: list[Site]) -> dict[str, int]:
@@ -111,7 +114,8 @@ def _check_plates(site: Site, latents: list[Site]) -> None:
         if missing := sorted(latent.plates - site.plates):
             raise ProgramError(
                 f"Site {site.name!r} depends on {latent.name!r} but is outside its plate "
-                f"{missing[0].name!r} (dim {missing[0].dim}). Put both in that plate, {_GIBBS}."
+                f"{missing[0].name!r} (dim {missing[0].dim}). Put both in that plate, "
+                + (f"{_GIBBS}." if latent.states else "or replace the plate with .to_event().")
             )
         if loose := sorted(plate for plate in site.plates if not plate.declared):
             raise ProgramError(
@@ -126,14 +130,14 @@ def _sizes(sites: list[Site]) -> dict[str, int]:
     return sizes | {site.name: site.states for site in sites if site.states}
 
 
-def _group(terms: list[Term], latents: dict[str, Site]) -> Group:
+def _group(terms: list[Term], latents: dict[str, Site], along: str | None) -> Group:
     own = [term for term in terms if term.name in latents]
     discrete = tuple(term.site for term in own if term.site.kind is Kind.DISCRETE)
     gaussian = tuple(term.site for term in own if term.site.kind is not Kind.DISCRETE)
     homes = {term.name: term.scope.plates for term in own}
     sizes = _sizes([term.site for term in terms])
     common = frozenset.intersection(*(term.site.plates for term in terms))
-    plate = max(common, key=lambda plate: (plate.size, plate.name), default=None)
+    plate = max(common, key=lambda p: (p.name == along, p.size, p.name), default=None)
     keep = frozenset([plate.name] if plate else [])
 
     scopes = [term.scope for term in terms if not term.linear]

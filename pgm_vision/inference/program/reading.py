@@ -54,13 +54,18 @@ class Reading(eqx.Module):
         return routes | {site.name: "integrated" for g in self.groups for site in g.gaussian}
 
 
-def read(survey: Survey, hold: Collection[str] = (), chunk_size: int | None = None) -> Reading:
+def read(
+    survey: Survey,
+    hold: Collection[str] = (),
+    chunk_size: int | None = None,
+    along: str | None = None,
+) -> Reading:
     """Read a program, marginalising its discrete and local latents except those in `hold`.
 
     This works on shapes alone: whatever it refuses, it refuses before anything is allocated.
     """
     marginal = [name for name in survey.named(Kind.DISCRETE, Kind.LOCAL) if name not in hold]
-    groups = find_groups(survey, marginal)
+    groups = find_groups(survey, marginal, along)
     unknown = survey.keys(Kind.PARAM, Kind.GLOBAL, Kind.LOCAL, Kind.DISCRETE)
     held = {key: survey.shapes.values[key] for key in unknown if key not in marginal}
     # One value stands for all items, as with an enumerated latent.

@@ -21,9 +21,10 @@ from pgm_vision.inference.errors import ProgramError
 from pgm_vision.inference.program.factors import Factor
 from pgm_vision.inference.program.groups import Group, Term
 from pgm_vision.inference.program.reading import Reading, axes_error, read, trace_factors
+from pgm_vision.inference.program.recording import Opening
 from pgm_vision.inference.program.sites import Kind, Site
 from pgm_vision.inference.program.staging import run, stage
-from pgm_vision.inference.program.survey import Opening, Survey
+from pgm_vision.inference.program.survey import Survey
 
 _FEW_ITEMS = 11
 _TRIALS = 6
@@ -143,8 +144,16 @@ def _agree(group: Group, term: Term, enumerated: Factor, ordinary: Factor, drawn
     if enumerated.index_axis is not None:
         ordinary = replace(ordinary, index=None)
 
+    if ordinary.mask is not None:
+        picked, ordinary = (replace(x, value=x.value * ordinary.mask) for x in (picked, ordinary))
+
     def close(a: Array, b: Array) -> Array:
         a, b = a.astype(float), b.astype(float)
+        if ordinary.weight is not None and picked.weight is not None:
+            # Masked places are filled in differently, and count for nothing.
+            ignored = (ordinary.weight == 0) & (picked.weight == 0)
+            ignored = ignored.reshape(ignored.shape + (1,) * (a.ndim - rank))
+            a, b = jnp.where(ignored, 0, a), jnp.where(ignored, 0, b)
         typical = jnp.where(jnp.isfinite(b), jnp.abs(b), 0).mean()
         return jnp.isclose(a, b, rtol=1e-3, atol=1e-3 * typical, equal_nan=True).all()
 
