@@ -68,7 +68,8 @@ def assert_climbs(fit, rounding=2e-6):
     objective = fit.objective
     assert np.isfinite(objective).all()
     assert fit.status != "diverged", fit.message
-    assert np.diff(objective).min(initial=0) >= -rounding * np.abs(objective).max()
+    fall = -np.diff(objective).min(initial=0)
+    assert fall <= rounding * np.abs(objective).max(), f"fell by {fall} in {objective}"
 
 
 def shifted_stack(rng, templates, count, noise):

@@ -8,6 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+# Where items are too large for the cache anyway, two chunks at once keep more cores busy. They
+# take twice as long to compile, which only this many chunks repay.
+_WORTH_UNROLLING = 16
+
 
 @dataclass(frozen=True)
 class Chunks:
@@ -76,7 +80,8 @@ class Chunks:
             return visit(indices[0])
         totals = jax.tree.map(empty, jax.eval_shape(visit, indices[0]))
         # Backwards, so that the overlap ends up holding what the chunk that owns it wrote.
-        return jax.lax.scan(gather, totals, indices, reverse=True)[0]
+        unroll = 2 if self.size == 2 and self.count >= _WORTH_UNROLLING else 1
+        return jax.lax.scan(gather, totals, indices, reverse=True, unroll=unroll)[0]
 
     def _spans(self, array: Any, size: int) -> bool:
         return self.axis is not None and size > 1 and array.shape[self.axis] == size

@@ -39,7 +39,9 @@ def maximise(
     def sites_of(keys: list[str]) -> Statistics:
         return {name: x for name, x in statistics.items() if union(parents[name].family) & {*keys}}
 
-    for block in linear_blocks(reading, sets, remaining()):
+    # Solving a network's last layer exactly would give its nearly collinear inputs huge weights.
+    plain = [key for key in remaining() if key not in reading.in_modules]
+    for block in linear_blocks(reading, sets, plain):
         values = values | solve_least_squares(reading, values, block, sites_of(block))
         routes |= dict.fromkeys(block, "closed form: least squares")
 

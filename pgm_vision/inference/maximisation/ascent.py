@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from pgm_vision.inference.constraints import Constraints, Values, constrain, unconstrain
 from pgm_vision.inference.expectation import Statistics, expected_log_joint
-from pgm_vision.inference.maximisation.curvature import MOST_FOR_DENSE, Operator, Vector, whitening
+from pgm_vision.inference.maximisation.curvature import MOST_FOR_DENSE, Vector, whitening
 from pgm_vision.inference.program.reading import Reading
 
 
@@ -35,8 +35,14 @@ def ascend(
     def values_at(offset: Vector) -> Values:
         return constrain(unravel(origin + offset), sets)
 
-    cost = sum(x.size for x in jax.tree.leaves(statistics))
-    rescale = _preconditioner(lambda offset: loss_at(values_at(offset)), origin.size, cost)
+    basis = None
+    # A network is scaled by design, and would blow up along its many nearly flat directions.
+    if origin.size <= MOST_FOR_DENSE and reading.in_modules.isdisjoint(keys):
+        cost = sum(x.size for x in jax.tree.leaves(statistics))
+        basis = _basis(lambda offset: loss_at(values_at(offset)), origin.size, cost)
+
+    def rescale(position: Vector) -> Vector:
+        return position if basis is None else basis @ position
 
     def loss(position: Vector) -> Array:
         return loss_at(values_at(rescale(position)))
@@ -60,17 +66,14 @@ def ascend(
     return _where(loss_at(new) <= loss_at(old), new, old)
 
 
-def _preconditioner(loss: Callable[[Vector], Array], size: int, cost: int) -> Operator:
+def _basis(loss: Callable[[Vector], Array], size: int, cost: int) -> Array | None:
     """Badly scaled, L-BFGS stalls at the first step whose gain is too small for float32."""
-    if size > MOST_FOR_DENSE:
-        return lambda position: position
     try:
         _, curvature = jax.vjp(jax.grad(loss), jnp.zeros(size))
     except NotImplementedError:  # some special functions have no second derivative
-        return lambda position: position
+        return None
     basis, _ = whitening(lambda vector: curvature(vector)[0], size, cost)
-    basis = jnp.where(jnp.isfinite(basis).all(), basis, jnp.eye(size))
-    return lambda position: basis @ position
+    return jnp.where(jnp.isfinite(basis).all(), basis, jnp.eye(size))
 
 
 def _where(condition: Array, chosen: Any, otherwise: Any) -> Any:

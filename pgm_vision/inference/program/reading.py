@@ -33,11 +33,13 @@ class Reading(eqx.Module):
 
     Attributes:
         held: the keys of the values that `factors` takes. Other latents are marginalised.
+        in_modules: those of the keys that belong to an Equinox module.
         features: what each site's family computes from the data alone, chunk by chunk.
     """
 
     groups: tuple[Group, ...] = eqx.field(static=True)
     held: tuple[str, ...] = eqx.field(static=True)
+    in_modules: frozenset[str] = eqx.field(static=True)
     build: Staged
     data: dict[str, Array]
     features: dict[str, PyTree]
@@ -91,7 +93,8 @@ def read(
             survey.data,
         )
     groups = tuple(replace(group, chunks=_chunks(group, shapes, chunk_size)) for group in groups)
-    return Reading(groups, tuple(sorted(held)), build, survey.data, {})
+    in_modules = frozenset(key for name in survey.modules for key in survey.sites[name].keys)
+    return Reading(groups, tuple(sorted(held)), in_modules, build, survey.data, {})
 
 
 def trace_factors(
