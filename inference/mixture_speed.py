@@ -12,7 +12,7 @@ from numpyro.distributions import constraints
 import pgm_vision as pgv
 
 CASES = [(200_000, 3, 8), (100_000, 64, 32)]
-STEPS = 8
+STEPS = 20
 
 
 def mixture(x: np.ndarray, k: int) -> None:
