@@ -46,7 +46,11 @@ def simulate(survey: Survey, values: Values, key: Array) -> Values:
             shape = site.batch_shape + site.event_shape
             return base.expand(shape[: len(shape) - base.event_dim]).sample(numpyro.prng_key())
 
-        blank = {k: jnp.zeros(x.shape, x.dtype) for k, x in survey.data.items() if k not in data}
+        blank = {
+            k: jnp.zeros(x.shape, jnp.result_type(x.dtype))
+            for k, x in survey.data.items()
+            if k not in data
+        }
         program = _Unobserve(survey.program, survey.named(Kind.OBSERVED))
         tracing.trace(program, survey.arguments.with_arrays(data | blank), key, choose)
         return {k: x for k, x in program.values.items() if k not in survey.named(Kind.FACTOR)}

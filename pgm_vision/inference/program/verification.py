@@ -34,7 +34,9 @@ _verified: set[bytes] = set()
 
 def verify(survey: Survey, reading: Reading, opening: Opening) -> None:
     """Refuse a program whose enumerated factors differ from its ordinary ones."""
-    if reading.build.graph.digest in _verified or not reading.routes():
+    # Two programs can agree when enumerated and differ when run in the ordinary way.
+    computation = reading.build.graph.digest + survey.opening.graph.digest
+    if computation in _verified or not reading.routes():
         return
     subject = survey, reading, opening
     size = _size(survey, reading)
@@ -42,7 +44,7 @@ def verify(survey: Survey, reading: Reading, opening: Opening) -> None:
         subject, size = few, 0
     # Where even that is too large, all items share one value, which still checks the extra axes.
     _compare(*subject, per_item=size <= 16 * _AFFORDABLE)
-    _verified.add(reading.build.graph.digest)
+    _verified.add(computation)
 
 
 def _size(survey: Survey, reading: Reading) -> int:
