@@ -134,14 +134,23 @@ def race(problem: Problem) -> None:
     print(f"{their_step / step:.2f}× as fast", flush=True)
 
 
+def growth(problem: Problem) -> float:
+    """A step's time on ten times the images, over its time on these, also measured in turns."""
+    few, many = make(*problem), make(10 * problem[0], *problem[1:])
+    rounds = [
+        step_seconds(fit(problem, *many, 2)) / step_seconds(fit(problem, *few, 6))
+        for _ in range(ROUNDS)
+    ]
+    return float(np.median(rounds))
+
+
 def against_scipy(name: str, problem: Problem) -> None:
     print(f"{name}, 64 of 256×256, against SciPy", flush=True)
     isolated(race, problem)
-    (step, compiling, _), peak = isolated(our_step, problem, 5)
+    (_, compiling, _), peak = isolated(our_step, problem, 5)
     their_peak = isolated(peer_alone, problem)[1]
     print(f"  {compiling:.1f} s of compiling; {peak:.2f} GB, against {their_peak:.2f} GB")
-    (longer, *_), peak = isolated(our_step, (640, *problem[1:]), 5)
-    print(f"  ten times the images: a step takes {longer / step:.1f} times as long; {peak:.2f} GB")
+    print(f"  ten times the images: a step takes {isolated(growth, problem)[0]:.1f} times as long")
 
 
 def main() -> None:
