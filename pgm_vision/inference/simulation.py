@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpyro
+from jax.dtypes import canonicalize_dtype
 from jaxtyping import Array
 from numpyro.primitives import Messenger
 
@@ -47,7 +48,7 @@ def simulate(survey: Survey, values: Values, key: Array) -> Values:
             return base.expand(shape[: len(shape) - base.event_dim]).sample(numpyro.prng_key())
 
         blank = {
-            k: jnp.zeros(x.shape, jnp.result_type(x.dtype))
+            k: jnp.zeros(x.shape, canonicalize_dtype(x.dtype))
             for k, x in survey.data.items()
             if k not in data
         }
