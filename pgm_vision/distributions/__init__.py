@@ -18,6 +18,7 @@ from pgm_vision.distributions.shifts import Shifted, UniformShift
 from pgm_vision.distributions.smooth import SmoothField, squared_exponential
 from pgm_vision.distributions.textured import Textured
 from pgm_vision.distributions.torus import shift_offsets
+from pgm_vision.distributions.windows import Window
 
 __all__ = [
     "EDGES",
@@ -38,6 +39,7 @@ __all__ = [
     "SmoothField",
     "Textured",
     "UniformShift",
+    "Window",
     "boundary_length",
     "permute",
     "register_family",

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 # The outermost fit's display, which the fits of its initialiser join.
 _display: ContextVar[Progress] = ContextVar("display")
@@ -16,6 +16,19 @@ def progress_bar(
     title: str, total: int | None, shown: bool | None
 ) -> Iterator[Callable[[int, str], None]]:
     """Yields a function of the steps done and a remark. By default, shown only to a person."""
+    with _task(title, total, shown) as (display, task):
+        yield lambda done, remark: display.update(task, completed=done, remark=remark)
+
+
+@contextmanager
+def counted_bar(title: str, shown: bool | None) -> Iterator[Callable[[int, int], None]]:
+    """The same for work that is counted later: yields a function of the done and the total."""
+    with _task(title, None, shown) as (display, task):
+        yield lambda done, total: display.update(task, completed=done, total=total, remark="")
+
+
+@contextmanager
+def _task(title: str, total: int | None, shown: bool | None) -> Iterator[tuple[Progress, TaskID]]:
     with ExitStack() as stack:
         if (display := _display.get(None)) is None:
             display = _new_display(shown)
@@ -26,7 +39,7 @@ def progress_bar(
         else:
             task = display.add_task(f"  {title}", total=total, remark="starting")
             stack.callback(display.remove_task, task)
-        yield lambda done, remark: display.update(task, completed=done, remark=remark)
+        yield display, task
 
 
 def _new_display(shown: bool | None) -> Progress:

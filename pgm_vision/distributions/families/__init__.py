@@ -11,6 +11,7 @@ from pgm_vision.distributions.families.stock import (
     register_family,
     unwrap,
 )
+from pgm_vision.distributions.families.windowed import WindowedGaussian
 
 __all__ = [
     "IMPOSSIBLE",
@@ -24,6 +25,7 @@ __all__ = [
     "Rule",
     "ShiftedGaussian",
     "Tabulated",
+    "WindowedGaussian",
     "family_of",
     "pooled_axes",
     "prior_family_of",

@@ -17,7 +17,7 @@ from pgm_vision.distributions.families.gaussian import (
     regressor_weights,
     unresolved_scatter,
 )
-from pgm_vision.distributions.families.protocol import Estimate
+from pgm_vision.distributions.families.protocol import Estimate, Family
 
 Features = tuple[Float[Array, "*batch event"], Float[Array, "*batch event"] | None]
 Sums = tuple[Array, Array, Array]
@@ -42,6 +42,9 @@ class DiagonalGaussian(Gaussian):
         self, value: Shaped[Array, "*batch event"], mask: Bool[Array, "*batch event"] | None
     ) -> Features:
         return as_float(value), None if mask is None else as_float(mask)
+
+    def of_unknown(self, value: Float[Array, "*batch event"]) -> Family:
+        return self.less(value)
 
     def natural(self) -> DiagonalNatural:
         loc, variance = jnp.broadcast_arrays(as_float(self.loc), as_float(self.variance))
@@ -105,6 +108,25 @@ class DiagonalGaussian(Gaussian):
         return NormalEquations(
             moments, self.residual(moments), lambda rows: rows * precision[..., None, :], precision
         )
+
+
+class Rearranged(Gaussian):
+    """Independent Normal elements that a site sees in another order. Its moments are in theirs."""
+
+    variance: Float[Array, "*cells event"]
+
+    @property
+    def aligned(self) -> DiagonalGaussian:
+        return DiagonalGaussian(self.loc, self.variance, loadings=self.loadings)
+
+    def expected_log_prob(self, statistics: Moments) -> Float[Array, ""]:
+        return self.aligned.expected_log_prob(statistics)
+
+    def estimates(self, statistics: Moments) -> dict[str, Estimate]:
+        return self.aligned.estimates(statistics)
+
+    def normal_equations(self, moments: Moments) -> NormalEquations:
+        return self.aligned.normal_equations(moments)
 
 
 def _residual(natural: DiagonalNatural, features: Features) -> Float[Array, "*batch event"]:

@@ -19,7 +19,7 @@ from pgm_vision.distributions.families.gaussian import (
     regressor_weights,
     unresolved_scatter,
 )
-from pgm_vision.distributions.families.protocol import Estimate
+from pgm_vision.distributions.families.protocol import Estimate, Family
 
 Matrices = Float[Array, "*cells event event"]
 # The last batch axis, usually the items, goes behind the event: short events then vectorise too.
@@ -42,6 +42,9 @@ class FullGaussian(Gaussian):
 
     def features(self, value: Shaped[Array, "*batch event"], mask: Array | None) -> Columns:
         return as_float(value).mT
+
+    def of_unknown(self, value: Float[Array, "*batch event"]) -> Family:
+        return self.less(value)
 
     def natural(self) -> FullNatural:
         whitener = self._whitener()

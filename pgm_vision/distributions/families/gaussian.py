@@ -7,7 +7,8 @@ that the E-step used, not about zero, so that float32 has nothing large to cance
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -64,6 +65,10 @@ class Gaussian(Family):
     @abstractmethod
     def normal_equations(self, moments: Moments) -> NormalEquations:
         """The least-squares problem for the coefficients, at their present value."""
+
+    def less(self, value: Float[Array, "*batch event"]) -> Self:
+        """The density of `value` about `loc` is that of zero about their difference."""
+        return replace(self, loc=self.loc - value)
 
     def coefficients(self, moments: Moments) -> Coefficients:
         """The rows (loc − reference, *loadings)."""

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -50,7 +50,12 @@ class Family(eqx.Module):
 
     A family may have a field `index` of integers. Its tables then have one more axis, last, from
     which `index` picks; where `index` is an enumerated latent, engines use the table as it is.
+
+    Attributes:
+        least_chunk: the fewest items at a time for which its products run at full speed.
     """
+
+    least_chunk: ClassVar[int] = 1
 
     def features(
         self, value: Shaped[Array, "*batch event"], mask: Bool[Array, "*batch event"] | None
@@ -89,6 +94,10 @@ class Family(eqx.Module):
     def estimates(self, statistics: PyTree) -> dict[str, Estimate]:
         """For each field that has a closed-form maximiser given the others, its statistics."""
         return {}
+
+    def of_unknown(self, value: Float[Array, "*batch event"]) -> Family | None:
+        """The family of a site whose value is learned too, with that value among its fields."""
+        return None
 
 
 class Tabulated(Family):

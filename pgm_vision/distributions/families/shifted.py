@@ -14,13 +14,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int, Shaped
 
 from pgm_vision.distributions.families.arrays import as_float, pooled_axes, sum_product
-from pgm_vision.distributions.families.diagonal import DiagonalGaussian, DiagonalNatural, Sums
-from pgm_vision.distributions.families.gaussian import (
-    Gaussian,
-    Moments,
-    NormalEquations,
-    Quadratic,
-)
+from pgm_vision.distributions.families.diagonal import DiagonalNatural, Rearranged, Sums
+from pgm_vision.distributions.families.gaussian import Moments, Quadratic
 from pgm_vision.distributions.families.protocol import Estimate
 from pgm_vision.distributions.torus import roll
 
@@ -54,16 +49,11 @@ class OffPeak(NamedTuple):
     spectra: Filters
 
 
-class ShiftedGaussian(Gaussian):
+class ShiftedGaussian(Rearranged):
     """A diagonal Gaussian picture of `shape` (height, width, channels), moved by `index`."""
 
-    variance: Float[Array, "*cells event"]
     index: Int[Array, "..."]
     shape: tuple[int, ...] = eqx.field(static=True)
-
-    @property
-    def _aligned(self) -> DiagonalGaussian:
-        return DiagonalGaussian(self.loc, self.variance, loadings=self.loadings)
 
     def features(self, value: Shaped[Array, "*batch event"], mask: Array | None) -> Spectra:
         pixels = as_float(value).reshape(*value.shape[:-1], *self.shape)
@@ -73,7 +63,7 @@ class ShiftedGaussian(Gaussian):
         return Spectra(pixels, level, jnp.fft.rfft2(centred), jnp.fft.rfft2(centred**2))
 
     def natural(self) -> ShiftedNatural:
-        aligned = self._aligned.natural()
+        aligned = self.aligned.natural()
         by_channel = aligned.loc.reshape(*aligned.loc.shape[:-1], -1, self.shape[2])
         centre = by_channel.mean(range(aligned.loc.ndim), keepdims=True)[..., 0, :]
         centre = jax.lax.stop_gradient(centre)
@@ -90,7 +80,7 @@ class ShiftedGaussian(Gaussian):
         table, linear = tables[..., 0, :], tables[..., 1:, :]
         peak = self._peak(table)
         pixels_only = natural.aligned._replace(loadings=None)
-        exact = self._aligned.log_table(pixels_only, self._undo(features, peak))
+        exact = self.aligned.log_table(pixels_only, self._undo(features, peak))
         table = (table - _at(table, peak)[..., None]) + jnp.asarray(exact)[..., None]
         if natural.linear_offset is None or natural.aligned.latent_precision is None:
             return table
@@ -123,7 +113,7 @@ class ShiftedGaussian(Gaussian):
             return OffPeak(regressors, jax.tree.map(jnp.zeros_like, natural.filters))
 
         return (
-            self._aligned.sums(natural.aligned, self._undo(features, peak), peak_weights),
+            self.aligned.sums(natural.aligned, self._undo(features, peak), peak_weights),
             jax.lax.cond(spread, off_peak, nothing),
         )
 
@@ -138,17 +128,11 @@ class ShiftedGaussian(Gaussian):
         cross += first - regressors * loc[..., None, :]
         return Moments(natural.aligned.loc, gram, cross, square + jnp.maximum(rest, resolution))
 
-    def expected_log_prob(self, statistics: Moments) -> Float[Array, ""]:
-        return self._aligned.expected_log_prob(statistics)
-
     def estimates(self, statistics: Moments) -> dict[str, Estimate]:
-        rule, scatter, count = self._aligned.estimates(statistics)["variance"]
+        rule, scatter, count = self.aligned.estimates(statistics)["variance"]
         floor = _VARIANCE_RANGE * scatter.mean(-1, keepdims=True)
         scatter = jnp.maximum(scatter, jnp.minimum(floor, count * self.variance))
         return {"variance": Estimate(rule, scatter, count)}
-
-    def normal_equations(self, moments: Moments) -> NormalEquations:
-        return self._aligned.normal_equations(moments)
 
     def _flat(self, levels: Float[Array, "*batch channels"]) -> Float[Array, "*batch event"]:
         return jnp.tile(levels, math.prod(self.shape[:2]))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jaxtyping import Array
@@ -43,10 +42,7 @@ def prior_family_of(distribution: dist.Distribution, layout: Layout, value: Arra
         arguments = [as_float(getattr(distribution, name)) for name in conjugacy.arguments]
         return ConjugatePrior(value, tuple(map(layout.arrange, arguments)), type(distribution))
     family = family_of(distribution, layout)
-    if isinstance(family, DiagonalGaussian | FullGaussian):
-        # The density of `value` about `loc` is that of zero about their difference.
-        return eqx.tree_at(lambda family: family.loc, family, family.loc - value)
-    return None
+    return None if family is None else family.of_unknown(value)
 
 
 def unwrap(distribution: dist.Distribution) -> tuple[Any, list[tuple[Any, int]]]:

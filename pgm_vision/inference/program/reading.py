@@ -24,6 +24,7 @@ from pgm_vision.inference.program.staging import Staged, stage
 from pgm_vision.inference.program.survey import Survey
 
 Factors = dict[str, Factor]
+_LARGEST_CHUNK = 2**22  # numbers, however many items a family would like at a time
 
 
 class Reading(eqx.Module):
@@ -271,4 +272,6 @@ def _chunks(group: Group, shapes: Factors, chunk_size: int | None) -> Chunks:
         )
     if whole.axis is None:
         return whole
-    return Chunks.of_about(chunk_size or budget // item_size, whole.axis, whole.items)
+    least = max(shapes[term.name].family.least_chunk for term in group.terms)
+    size = max(budget // item_size, min(least, _LARGEST_CHUNK // item_size))
+    return Chunks.of_about(chunk_size or size, whole.axis, whole.items)

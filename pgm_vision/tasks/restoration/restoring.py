@@ -1,0 +1,126 @@
+"""The one path that every restoration takes: tile by tile, from a rough draft to the answer."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgm_vision.inference.restoration import (
+    Components,
+    Evidence,
+    Neighbours,
+    Pass,
+    Round,
+    completed,
+    denoised,
+    smoothed,
+)
+from pgm_vision.inference.threads import in_threads
+from pgm_vision.tasks.footage import Missing, Planes, require_fits
+from pgm_vision.tasks.restoration.motion import spread
+from pgm_vision.tasks.restoration.priors import Prior
+from pgm_vision.tasks.restoration.tiles import Tile, tiling
+
+Show = Callable[[int, int], None]
+GREY = 1 / 255
+_TILE_FRAMES = 8
+_DRAFT_LEVEL, _DRAFT_STEPS = 4 * GREY, 200
+_MOST_DRAFTS = 4
+_OPT=dict(stride=5,members=24)
+# The level and the share of each pass over look-alikes.
+_PASSES = (0.8, 1.0), (0.95, 0.68), (0.72, 0.75), (0.5, 0.67), (0.28, 0.5)
+_CL=dict(side=8,stride=5,channels=1,members=32); _CS=3
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """A degradation and its data, from which to infer clean planes of this `shape`.
+
+    Attributes:
+        across_frames: whether look-alikes may come from other frames.
+        wanted: if given, only tiles that hold some of these pixels are restored.
+    """
+
+    degradation: Callable[..., Any]
+    data: Sequence[np.ndarray]
+    shape: tuple[int, ...]
+    prior: Prior
+    scale: int = 1
+    across_frames: bool = False
+    wanted: Missing | None = None
+
+    def patch(self, side: int) -> tuple[int, int, int]:
+        require_fits(patch := (self.prior.frames, side, side), self.shape[1:])
+        return patch
+
+    @functools.cached_property
+    def tiles(self) -> list[Tile]:
+        depth = self.prior.frames
+        frames = max(_TILE_FRAMES, 3 * depth) if self.across_frames or depth > 1 else 1
+        tiles = tiling(self.shape[1:], frames, depth - 1, self.scale)
+        return [x for x in tiles if self.wanted is None or self.wanted[:, *x.core].any()]
+
+    def evidence(self, tile: Tile) -> Evidence:
+        return self._read.on(self._cut(tile))
+
+    def drafts(self, rounds: Sequence[Round] = ()) -> list[Planes]:
+        """A few of the tiles, restored roughly, to learn a prior from."""
+        evidence = map(self.evidence, self.tiles[:: -(-len(self.tiles) // _MOST_DRAFTS)])
+        return [completed(x, _draft(x), rounds) for x in evidence]
+
+    def rounds(self, components: Components, levels: Sequence[float], steps: int) -> list[Round]:
+        return [Round(components, level, steps) for level in levels]
+
+    def closer_rounds(self, levels: Sequence[float]) -> list[Round]:
+        """Those that follow the mixture's, among look-alikes. Brightness holds all that they add."""
+        look_alikes = self._neighbours(**_CL)
+        return [Round(look_alikes, level, _CS) for level in levels] if look_alikes else []
+
+    def passes(self, components: Components) -> list[Pass]:
+        look_alikes = self._neighbours(7, **_OPT)
+        return [Pass(components), *(Pass(look_alikes, *x) for x in _PASSES if look_alikes)]
+
+    def run(
+        self, rounds: Sequence[Round], passes: Sequence[Pass], show: Show, into: Planes | None = None
+    ) -> Planes:
+        """Complete each tile by `rounds`, and then denoise it by `passes`."""
+
+        def restored(tile: Tile, evidence: Evidence) -> Planes:
+            if rounds:
+                picture = completed(evidence, _draft(evidence), rounds)
+            else:
+                picture = evidence.glimpse(evidence.noise())[0]
+            return tile.inner(denoised(picture, evidence.noise(), passes))
+
+        clean = np.empty(self.shape, np.float32) if into is None else into
+        show(0, len(self.tiles))
+        work = ((tile, self.evidence(tile)) for tile in self.tiles)  # traced in this thread alone
+        for done, core in enumerate(in_threads(restored, work)):
+            clean[:, *self.tiles[done].core] = core
+            show(done + 1, len(self.tiles))
+        return clean
+
+    @functools.cached_property
+    def _read(self) -> Evidence:
+        first = self.tiles[0]
+        return Evidence.of(self.degradation, (self.shape[0], *first.shape), self._cut(first))
+
+    def _cut(self, tile: Tile) -> list[np.ndarray]:
+        return [tile.cut(array, self.shape[1:]) for array in self.data]
+
+    def _neighbours(self, side: int, **options: Any) -> Neighbours | None:
+        space, program = self.tiles[0].shape, self.prior.look_alikes
+        patch = (1, min(side, space[1]), min(side, space[2]))
+        return program and Neighbours.of(program, space, patch, **options)
+
+
+def _draft(evidence: Evidence) -> Planes:
+    level = max(_DRAFT_LEVEL, evidence.noise())
+    totals, weights = evidence.glimpse(level)
+    rough = np.empty_like(totals)
+    for plane in np.ndindex(totals.shape[:2]):
+        weight = weights[plane].clip(0)
+        rough[plane] = spread(totals[plane] / np.maximum(weight, 1e-3), np.minimum(30 * weight, 1) * (weight > 1e-3))
+    return smoothed(evidence, rough, level, _DRAFT_STEPS)
