@@ -8,7 +8,9 @@ import typer
 
 from pgm_vision.cli.alignment import align
 from pgm_vision.cli.demo import demo
+from pgm_vision.cli.epitomes import epitome
 from pgm_vision.cli.layering import layers, remove, stabilize
+from pgm_vision.cli.restoration import denoise, inpaint, upscale
 from pgm_vision.cli.tracking import track
 
 app = typer.Typer(
@@ -24,6 +26,10 @@ app.command()(remove)
 app.command()(stabilize)
 app.command()(align)
 app.command()(track)
+app.command()(epitome)
+app.command()(denoise)
+app.command()(inpaint)
+app.command()(upscale)
 
 
 def main() -> None:

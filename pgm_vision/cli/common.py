@@ -17,6 +17,9 @@ lazy from platformdirs import user_cache_dir
 import pgm_vision as pgv
 
 VideoPath = Annotated[Path, Argument(help="A video file, or a folder of frames.")]
+Input = Annotated[
+    Path, Argument(metavar="INPUT", help="A picture, a video file, or a folder of frames.")
+]
 Out = Annotated[Path, Option(help="The folder to write into.")]
 Seed = Annotated[int, Option(min=0, help="Decides everything random.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
@@ -58,8 +61,8 @@ def drafted(out: Path, name: str, *numbered: str) -> Iterator[Path]:
         parts |= {path.relative_to(top) for path in top.glob(pattern)}
     for part in parts:
         with pgv.io.NumberedFolder(out / part) as folder:
-            for picture in list((draft / part).glob("*.png")):
-                shutil.move(picture, folder.path(int(picture.stem)))
+            for picture in pgv.io.NumberedFolder(draft / part).pictures():
+                shutil.move(picture, folder.path(int(picture.stem), picture.suffix))
     for path in [path for path in draft.iterdir() if path.is_file()]:
         path.replace(out / path.name)
     shutil.rmtree(draft)

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -19,17 +18,19 @@ from pgm_vision.cli.common import (
     drafted,
     keep_compiled_code,
     make_writable,
-    spare,
     write_figure,
 )
-lazy from pgm_vision.io.video import Frame
+from pgm_vision.cli.outputs import (
+    PICTURES,
+    check_frames_out,
+    is_file,
+    spare_frames,
+    write_frames,
+)
 lazy from pgm_vision.tasks import Layers
 
 _DRAFT = "unfinished-layers"
 _OUTPUTS = _DRAFT, "masks", "sprites", "background.png", "trajectories.csv", "summary.png"
-_UNWRITTEN = ".avi", ".pdf", ".svg"
-_MARK = ".pgm-vision"  # in a folder of frames that a later edit may replace
-_PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp"
 
 
 class Kind(StrEnum):
@@ -83,8 +84,8 @@ def layers(
     quiet: Quiet = False,
 ) -> None:
     """Take a video apart into a background and moving sprites."""
-    alone = _is_file(out, _PICTURES)
-    _spare(video, out, [out] if alone else [out / name for name in _OUTPUTS])
+    alone = is_file(out, PICTURES)
+    spare_frames(video, out, [out] if alone else [out / name for name in _OUTPUTS])
     frames = pgv.io.read_video(video)
     make_writable(out.parent if alone else out)
     scene = _Request(count, classes, model, saved, seed, quiet).learn(frames)
@@ -149,49 +150,17 @@ def write_layers(scene: Layers, out: Path) -> None:
         typer.echo(f"Nothing was found for layer {', '.join(map(str, unseen))}.")
 
 
-def write_frames(edited: Iterable[Frame], out: Path, video: pgv.io.Video) -> None:
-    if out.suffix.lower() in pgv.io.VIDEO_SUFFIXES:
-        with pgv.io.VideoWriter(out, video.rate) as writer:
-            for frame, (seconds, _) in zip(edited, video.timed(), strict=True):
-                writer.write(frame, seconds)
-    else:
-        with drafted(out, _DRAFT, ".") as draft:
-            pgv.io.write_folder(draft, edited)
-            (draft / _MARK).touch()
-
-
 def _edit(verb: str, video: Path, at: str, out: Path, request: _Request) -> None:
     if not (numbers := re.fullmatch(r"\s*(\d+)\s*,\s*(\d+)\s*(?:,\s*(\d+)\s*)?", at)):
         raise ValueError(f"--at must be X,Y or X,Y,FRAME in whole numbers from 0, not {at!r}.")
     x, y, index = map(int, numbers.groups("0"))
-    alone = _is_file(out, _PICTURES + pgv.io.VIDEO_SUFFIXES)
-    _spare(video, out, [out] if alone else [out / _DRAFT])
-    if not (alone or (out / _MARK).exists()) and pgv.io.NumberedFolder(out).pictures():
-        raise ValueError(f"Writing to {out} would overwrite its pictures. Choose another --out.")
+    folder = check_frames_out(out, video)
     frames = pgv.io.read_video(video)
     pgv.tasks.layering.check_click((x, y, index), frames)
-    make_writable(out.parent if alone else out)
+    make_writable(folder)
     edited = getattr(request.learn(frames), verb)((x, y, index))
-    if out.suffix.lower() in _PICTURES:
+    if out.suffix.lower() in PICTURES:
         pgv.io.write_picture(out, next(itertools.islice(edited, index, None)))
     else:
-        write_frames(edited, out, frames)
+        write_frames(edited, out, (seconds for seconds, _ in frames.timed()), frames.rate)
     typer.echo(f"Wrote {out}")
-
-
-def _spare(video: Path, out: Path, written: list[Path]) -> None:
-    spare([video], out, written)
-    pictures = out.parent if out.suffix.lower() in _PICTURES else out
-    if pictures.resolve() == video.resolve():
-        raise ValueError(f"Writing to {out} would overwrite or add to the frames in {video}.")
-
-
-def _is_file(out: Path, written: tuple[str, ...]) -> bool:
-    suffix = out.suffix.lower()
-    if suffix not in written and suffix in {
-        *pgv.io.PICTURE_SUFFIXES,
-        *pgv.io.VIDEO_SUFFIXES,
-        *_UNWRITTEN,
-    }:
-        raise ValueError(f"--out must be a folder, or end in one of {' '.join(written)}.")
-    return suffix in written

@@ -5,7 +5,14 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 # The outermost fit's display, which the fits of its initialiser join.
 _display: ContextVar[Progress] = ContextVar("display")

@@ -1,10 +1,11 @@
 """Reading and writing label masks. In memory they are uint8, with 0 for background."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Integer, Shaped, UInt8
+from jaxtyping import Bool, Integer, Shaped, UInt8
 lazy from PIL import Image, ImageOps
 lazy from scipy import ndimage
 
@@ -25,6 +26,23 @@ _FAINT = 32  # a darker value is a label's number, not paint
 
 def read_mask(path: str | os.PathLike[str]) -> Labels:
     """A mask's labels, turned as its EXIF data say. Black or transparent is background."""
+    return _read(path, _labels)
+
+
+def read_holes(path: str | os.PathLike[str]) -> Bool[np.ndarray, "height width"]:
+    """Where a mask is not zero, however faintly. In a JPEG, only what is more than noise."""
+
+    def holes(image: Image.Image, lossy: bool) -> Labels:
+        if lossy or image.mode == "P" or np.asarray(image.convert("RGBA"))[..., 3].min() < 255:
+            return _labels(image, lossy)
+        return np.atleast_3d(np.asarray(image.convert("RGB") if "A" in image.mode else image)).any(
+            -1
+        )
+
+    return _read(path, holes) > 0
+
+
+def _read(path: str | os.PathLike[str], meaning: Callable[[Image.Image, bool], Labels]) -> Labels:
     kinds = [kind for suffix, kind in Image.registered_extensions().items() if suffix in SUFFIXES]
     with Path(path).open("rb") as file:
         try:
@@ -33,7 +51,7 @@ def read_mask(path: str | os.PathLike[str]) -> Labels:
             lossy = stored.format in {"JPEG", "MPO"}
             if not lossy and getattr(stored, "is_animated", False):
                 raise ValueError("it holds several pictures. Save each as a file of its own.")
-            return _labels(image, lossy)
+            return meaning(image, lossy)
         except OSError, SyntaxError:
             cause = "it is not a picture, or it is damaged or cut short."
         except (ValueError, Image.DecompressionBombError) as error:

@@ -32,7 +32,7 @@ class Pictures(NamedTuple):
 
 def read_picture(path: str | os.PathLike[str]) -> Picture:
     """One picture, turned as its EXIF data say. Transparency is ignored."""
-    return scaled(_decode(Path(path)))
+    return scaled(decode(Path(path)))
 
 
 def list_pictures(folder: str | os.PathLike[str]) -> list[Path]:
@@ -58,7 +58,7 @@ def read_folder(folder: str | os.PathLike[str]) -> Pictures:
     paths = list_pictures(folder)
     stored: list[Stored] = []
     for path in paths:
-        stored.append(_decode(path))
+        stored.append(decode(path))
         height, width = stored[-1].shape[:2]
         require_one_size("pictures", (paths[0].name, stored[0]), (path.name, stored[-1]))
         if len(paths) * stored[-1].size > MOST_VALUES:
@@ -121,7 +121,8 @@ def scaled(picture: Stored) -> Picture:
     return np.divide(picture, white, dtype=np.float32, order="C")
 
 
-def _decode(path: Path) -> Stored:
+def decode(path: Path) -> Stored:
+    """As `read_picture`, with the values as the file holds them."""
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     content, flags = np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     try:

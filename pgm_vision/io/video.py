@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 lazy import av
-lazy from av import VideoFrame, VideoStream
+lazy from av import VideoFormat, VideoFrame, VideoStream
 lazy from av.container import InputContainer
 lazy from av.error import FFmpegError
 lazy from av.stream import Disposition
@@ -56,6 +56,7 @@ class Video:
     count: int | None
     rate: float
     _decode: Callable[[], Iterator[tuple[float, str, Frame]]] = field(repr=False)
+    depth: type[np.unsignedinteger] = np.uint8  # that holds a file's values
 
     def __iter__(self) -> Iterator[Frame]:
         return (frame for _, frame in self.timed())
@@ -71,7 +72,7 @@ class Video:
 
 def read_video(path: str | os.PathLike[str]) -> Video:
     """A video file, or a folder of frames. Only the first frame is decoded now."""
-    path = Path(path).absolute()
+    path, depth = Path(path).absolute(), np.uint8
     if path.is_dir():
         paths = list_pictures(path)
         count, rate, decode = len(paths), DEFAULT_RATE, partial(_folder_frames, paths)
@@ -79,9 +80,10 @@ def read_video(path: str | os.PathLike[str]) -> Video:
         with _opened(path) as (container, stream):
             rate = float(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
             count = stream.frames or round((container.duration or 0) / 1e6 * rate) or None
+            depth = np.uint16 if _is_deep(stream.codec_context.format) else depth
         decode = partial(_file_frames, path, rate)
     for _, _, frame in decode():
-        return Video((frame.shape[0], frame.shape[1]), count, rate, decode)
+        return Video((frame.shape[0], frame.shape[1]), count, rate, decode, depth)
     raise ValueError(f"{path} holds no frames: it may be damaged or cut short.")
 
 
@@ -169,7 +171,7 @@ def _file_frames(path: Path, rate: float) -> Iterator[tuple[float, str, Frame]]:
             start = stamp if start is None else start
             # Raw streams have no times, and joined ones start theirs again.
             seconds = stamp - start if stamp - start > seconds else seconds + 1 / rate
-            deep = any(component.bits > 8 for component in frame.format.components)
+            deep = _is_deep(frame.format)
             pixels = frame.to_ndarray(
                 format="rgb48le" if deep else "rgb24", src_color_range=frame.color_range
             )
@@ -217,6 +219,10 @@ def _whole(container: InputContainer, stream: VideoStream, rate: float) -> Itera
     states = container.format.name.split(",")[0] in _STATE_THEIR_LENGTH
     if states and not 0 < stream.frames <= packets and end < stated - max(0.2, 2 / rate):
         raise EOFError
+
+
+def _is_deep(pixels: VideoFormat | None) -> bool:
+    return pixels is not None and any(component.bits > 8 for component in pixels.components)
 
 
 def _require_within_limit(path: Path, height: int, width: int) -> None:

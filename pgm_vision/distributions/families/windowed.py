@@ -85,7 +85,11 @@ class WindowedGaussian(Rearranged):
         reference = jnp.broadcast_arrays(self.loc, self.variance)[0]
         first, second, count = jax.linear_transpose(self._filters, (reference,) * 3)(sums)[0]
         loc = _less(reference, natural.centre)
-        moments = count, first - count * loc, jnp.maximum(second - loc * (2 * first - count * loc), 0)
+        moments = (
+            count,
+            first - count * loc,
+            jnp.maximum(second - loc * (2 * first - count * loc), 0),
+        )
         reached = count > _UNRESOLVED * count.max(-1, keepdims=True)
         count, cross, square = (jnp.where(reached, x, 0) for x in moments)
         return Moments(reference, count[..., None, None, :], cross[..., None, :], square)
@@ -189,9 +193,13 @@ class HiddenWindow(Gaussian):
 
     def estimates(self, statistics: Pull) -> dict[str, Estimate]:
         natural, patches = self.natural()
-        pooled = self._seen.statistics(natural, self._seen.sums(natural, patches, statistics.weights))
+        pooled = self._seen.statistics(
+            natural, self._seen.sums(natural, patches, statistics.weights)
+        )
         total = pooled.counts * pooled.reference + pooled.cross[..., 0, :]
-        return self._seen.estimates(pooled) | {"picture": Estimate(rules.MEAN, total, pooled.counts)}
+        return self._seen.estimates(pooled) | {
+            "picture": Estimate(rules.MEAN, total, pooled.counts)
+        }
 
 
 def window_indices(
@@ -201,7 +209,9 @@ def window_indices(
     indices = np.zeros((1, 1), np.int32)
     for size, side in zip(space, patch, strict=True):
         along = (np.arange(size)[:, None] + np.arange(side)) % size
-        indices = (size * indices[:, None, :, None] + along[:, None]).reshape(len(indices) * size, -1)
+        indices = (size * indices[:, None, :, None] + along[:, None]).reshape(
+            len(indices) * size, -1
+        )
     return indices
 
 

@@ -8,4 +8,13 @@ from pgm_vision.inference.restoration.evidence import Evidence
 from pgm_vision.inference.restoration.neighbours import Neighbours
 from pgm_vision.inference.restoration.solving import Pass, Round, completed, denoised, smoothed
 
-__all__ = ["Components", "Evidence", "Neighbours", "Pass", "Round", "completed", "denoised", "smoothed"]
+__all__ = [
+    "Components",
+    "Evidence",
+    "Neighbours",
+    "Pass",
+    "Round",
+    "completed",
+    "denoised",
+    "smoothed",
+]

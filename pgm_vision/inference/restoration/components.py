@@ -56,11 +56,13 @@ class Components(eqx.Module):
             spreads, axes = np.linalg.eigh(spreads)
             ratios = spreads.shape[-1] / np.maximum(count * np.exp(log_weights), 1)[:, None, None]
         variances = _without_noise(spreads, noise**2, ratios)
-        arrays = jax.tree.map(lambda x: jnp.asarray(x, float), (log_weights, means, variances, axes))
-        return cls(*arrays, (1, *patch)[-3:], (-1,) if centred else ())
+        arrays = jax.tree.map(
+            lambda x: jnp.asarray(x, float), (log_weights, means, variances, axes)
+        )
+        return cls(*arrays, patch=(1, *patch)[-3:], centred=(-1,) if centred else ())
 
     def in_colour(self, channels: int, share: float) -> Components:
-        """From grey: colour differences vary as brightness does, with this share of its variance."""
+        """From grey: colour differences vary like brightness, with this share of its variance."""
         scales = channels * np.array([1, *[share] * (channels - 1)], np.float32)[:, None]
         return replace(
             self,
@@ -68,7 +70,9 @@ class Components(eqx.Module):
             variances=scales * self.variances,
         )
 
-    def excess(self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int) -> Excess:
+    def excess(
+        self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int
+    ) -> Excess:
         space = pilot.shape[1:]
         corners = covering(space, self.patch, self.stride, overlap.phases(turn)).reshape(-1, 3)
         corners = corners[overlap.touching(wanted, corners, self.patch)]
@@ -77,7 +81,7 @@ class Components(eqx.Module):
             for size, side in zip(space, self.patch, strict=True)
         )
         batches = overlap.in_batches(corners, most, _BATCH)
-        states = _best_states(self, guide, batches, -(-len(corners) // _BATCH), level)
+        states = _best_states(self, jnp.asarray(guide), batches, -(-len(corners) // _BATCH), level)
         states = np.asarray(states).ravel()[: len(corners)]
 
         members = 1 if self.axes is None else _BLOCK
@@ -87,7 +91,9 @@ class Components(eqx.Module):
         stiffness = np.mean(level**2 / (np.asarray(self.variances) + level**2), (1, 2))
         batches = Batches.of(corners[order], present / stiffness[shared, None], most, groups)
         shared, filters = overlap.in_batches(shared, most, groups), _filters(self, level)
-        return lambda x, linear=False: _excess(self, x, batches, shared, filters, 1.0 - linear)
+        return lambda picture, linear=False: _excess(
+            self, jnp.asarray(picture), batches, shared, filters, 1.0 - linear
+        )
 
 
 def _read(fit: Fit, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -96,7 +102,9 @@ def _read(fit: Fit, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.
     # Each value of this patch is its own place, so shows where the program puts it.
     places = np.moveaxis(np.arange(size, dtype=np.float32).reshape(channels, *shape[:-1]), 0, -1)
     values = fit.outcome.solution.values
-    surveyed = survey(fit.model.program, Arguments(fit.arguments.named | {"0": places[None]}), values)
+    surveyed = survey(
+        fit.model.program, Arguments(fit.arguments.named | {"0": places[None]}), values
+    )
     observed, discrete = surveyed.named(Kind.OBSERVED), surveyed.named(Kind.DISCRETE)
     if len(observed) != 1 or surveyed.named(Kind.LOCAL, Kind.FACTOR):
         raise ProgramError(
@@ -110,7 +118,11 @@ def _read(fit: Fit, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.
 
         def choose(message: dict[str, Any]) -> Any:
             support = support_of(message) if message["name"] in chosen else None
-            return given(values)(message) if support is None else support[chosen[message["name"]], None]
+            return (
+                given(values)(message)
+                if support is None
+                else support[chosen[message["name"]], None]
+            )
 
         messages = surveyed.trace(data, choose)
         seen, priors = messages[observed[0]], [messages[name] for name in discrete]
@@ -126,7 +138,9 @@ def _read(fit: Fit, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.
     if spreads.ndim == 2:
         return log_weights, means[:, order].reshape(blocks), spreads[:, order].reshape(blocks)
     if not np.array_equal(found, np.arange(size)) or spreads.shape[1] != channels:
-        whole = np.einsum("kbij,bc->kbicj", spreads, np.eye(spreads.shape[1])).reshape(-1, size, size)
+        whole = np.einsum("kbij,bc->kbicj", spreads, np.eye(spreads.shape[1])).reshape(
+            -1, size, size
+        )
         spreads, blocks = whole[:, order][:, None, :, order], (len(means), 1, -1)
     return log_weights, means[:, order].reshape(blocks), spreads
 
@@ -154,7 +168,9 @@ def _in_blocks(states: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, n
     counts = np.bincount(states)
     rows = -(-counts // size)
     shared = np.repeat(np.arange(len(counts), dtype=np.int32), rows)
-    within = (np.arange(len(shared)) - (rows.cumsum() - rows)[shared])[:, None] * size + np.arange(size)
+    within = (np.arange(len(shared)) - (rows.cumsum() - rows)[shared])[:, None] * size + np.arange(
+        size
+    )
     present = within < counts[shared, None]
     places = (counts.cumsum() - counts)[shared, None] + within * present
     return np.argsort(states, kind="stable")[places], present, shared
@@ -162,10 +178,16 @@ def _in_blocks(states: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, n
 
 @kernel
 def _best_states(
-    prior: Components, picture: Array, corners: Int[Array, "batches size 3"], count: int, level: float
+    prior: Components,
+    picture: Array,
+    corners: Int[Array, "batches size 3"],
+    count: int,
+    level: float,
 ) -> Int[Array, "batches size"]:
     planes, precisions = overlap.in_opponent_colours(picture), 1 / (prior.variances + level**2)
-    means = prior.means if prior.axes is None else (prior.means[..., None, :] @ prior.axes)[..., 0, :]
+    means = (
+        prior.means if prior.axes is None else (prior.means[..., None, :] @ prior.axes)[..., 0, :]
+    )
     constant = prior.log_weights + (jnp.log(precisions) - precisions * means**2).sum((1, 2)) / 2
     linear = precisions * means
     if prior.axes is not None:

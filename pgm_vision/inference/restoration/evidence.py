@@ -54,7 +54,9 @@ class Evidence(eqx.Module):
         staged, _ = stage(sites, {"clean": clean}, _named(arrays))
         errors, precisions = dataflow.degrees(staged.graph, ["clean"])
         if not any(errors.values()):
-            raise ProgramError("The degradation observes nothing that depends on the clean picture.")
+            raise ProgramError(
+                "The degradation observes nothing that depends on the clean picture."
+            )
         for name in errors:
             if errors[name] == dataflow.NONLINEAR or precisions[name] != dataflow.CONSTANT:
                 raise ProgramError(
@@ -62,7 +64,7 @@ class Evidence(eqx.Module):
                     "scale that does not depend on it."
                 )
         evidence = cls(staged, tuple(arrays), {}, shape)
-        return replace(evidence, gains=_gains(evidence, _probe(shape)))
+        return replace(evidence, gains=_gains(evidence, jnp.asarray(_probe(shape))))
 
     def on(self, arrays: Sequence[ArrayLike]) -> Evidence:
         """The same program on other data of the same shapes."""
@@ -77,7 +79,7 @@ class Evidence(eqx.Module):
 
         Exact data replace what they show. With `linear`, the data are taken to be zero.
         """
-        return np.asarray(_pull(self, picture, level, 1.0 - linear))
+        return np.asarray(_pull(self, jnp.asarray(picture), float(level), 1.0 - linear))
 
     def gaps(self, level: float) -> Bool[np.ndarray, "frames height width"]:
         """Where the data alone do not settle the picture to within `level`."""
@@ -96,10 +98,10 @@ def _misfit(message: dict[str, Any]) -> tuple[Array, Array]:
     normal, masks = unwrap(message["fn"])
     if not message.get("is_observed") or type(normal) is not dist.Normal:
         raise ProgramError(
-            f"Site {message['name']!r} is not an observed Normal, as all of a degradation's must be."
+            f"Site {message['name']!r} of the degradation must be an observed Normal."
         )
     scale = 1.0 if message["scale"] is None else message["scale"]
-    error, precision = normal.loc - message["value"], scale / jnp.square(normal.scale)
+    error, precision = normal.loc - message["value"], scale / jnp.asarray(normal.scale) ** 2
     for mask, event_dim in masks:
         mask = jnp.reshape(mask, jnp.shape(mask) + (1,) * event_dim)
         error, precision = jnp.where(mask, error, 0), jnp.where(mask, precision, 0)
@@ -134,7 +136,7 @@ _sharpness = kernel(_capped)
 
 
 @kernel
-def _pull(evidence: Evidence, picture: Array, level: Array, data: Array) -> Array:
+def _pull(evidence: Evidence, picture: Array, level: float, data: float) -> Array:
     """Gradient steps on the log likelihood, for a total length of level²."""
     precisions, sharpness = _capped(evidence, _MOST_STEPS / level**2)
     offsets, forward = jax.linearize(lambda x: evidence.errors(x)[0], jnp.zeros(evidence.shape))

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 from numpyro.infer.util import log_density
 
 from pgm_vision.distributions.patches import lattice
@@ -46,8 +46,8 @@ class Neighbours(eqx.Module):
         space: tuple[int, ...],
         patch: tuple[int, ...],
         *,
-        members: int = 32,
-        stride: int = 4,
+        members: int,
+        stride: int = 5,
         channels: int | None = None,
     ) -> Neighbours:
         """Read `program(patches, examples, noise)`, for pictures of (frames, height, width)."""
@@ -56,26 +56,36 @@ class Neighbours(eqx.Module):
         members = min(members, int(places.prod()))
 
         def score(patches: Array, examples: Array, noise: Array) -> Array:
-            return jax.grad(lambda x: log_density(program, (x, examples, noise), {}, {})[0])(patches)
+            return jax.grad(lambda x: log_density(program, (x, examples, noise), {}, {})[0])(
+                patches
+            )
 
         group = jax.ShapeDtypeStruct((members, np.prod(patch)), jnp.float32)
         staged, _ = stage(score, group, group, jax.ShapeDtypeStruct((), jnp.float32))
         return cls(staged, patch, members, stride, reach, channels)
 
-    def excess(self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int) -> Excess:
+    def excess(
+        self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int
+    ) -> Excess:
         blocks, fresh = self._blocks(pilot.shape[1:], turn)
         fresh &= overlap.touching(wanted, blocks, self.patch)
         most = len(self._blocks(np.add(pilot.shape[1:], (0, self.stride, self.stride)), 0)[0])
         blocks, fresh = blocks[fresh.any(1)], fresh[fresh.any(1)]
-        found = _search(self, guide, overlap.in_batches(blocks, most, 1)[:, 0], len(blocks))
+        found = _search(
+            self, jnp.asarray(guide), overlap.in_batches(blocks, most, 1)[:, 0], len(blocks)
+        )
         groups, most = np.asarray(found)[: len(blocks)][fresh], most * _BLOCK**2
         batches = Batches.of(groups, np.ones(groups.shape[:2]), most, _BATCH)
-        pilot = jax.device_put(pilot)
-        return lambda x, linear=False: _excess(self, x, pilot, batches, level)
+        examples = jnp.asarray(pilot)
+        return lambda picture, linear=False: _excess(
+            self, jnp.asarray(picture), examples, batches, level
+        )
 
     def _blocks(self, space: Any, turn: int) -> tuple[np.ndarray, np.ndarray]:
         """The lattice's corners in blocks of neighbours, and which are not mere padding."""
-        axes = zip(space, self.patch, (1, self.stride, self.stride), overlap.phases(turn), strict=True)
+        axes = zip(
+            space, self.patch, (1, self.stride, self.stride), overlap.phases(turn), strict=True
+        )
         grid = np.stack(np.meshgrid(*(lattice(*axis) for axis in axes), indexing="ij"), -1)
         padding = [(0, 0), *((0, -size % _BLOCK) for size in grid.shape[1:3]), (0, 0)]
 
@@ -97,20 +107,25 @@ def _search(
     patch, reach = np.array(prior.patch), np.array([_FRAMES // 2, prior.reach, prior.reach])
     room = np.array(brightness.shape) - patch + 1
     span = np.minimum(room, 2 * reach + 1 + np.array([0, 1, 1]) * (_BLOCK - 1) * prior.stride)
+    span, extent = tuple(span.tolist()), (span + patch - 1).tolist()
 
     def search(block: Array, found: Array) -> Array:
-        origin = jnp.clip(blocks[block, 0] - reach, 0, room - span)
-        window = jax.lax.dynamic_slice(brightness, origin, span + patch - 1)
+        origin = jnp.clip(blocks[block, 0] - reach, 0, room - np.array(span))
+        window = jax.lax.dynamic_slice(brightness, origin, extent)
         window -= window.mean()
-        shifted = [jax.lax.slice(window, at, at + span) for at in np.ndindex(*patch)]
+        shifted = [
+            jax.lax.slice(window, at, np.add(at, span).tolist()) for at in np.ndindex(*patch)
+        ]
         candidates = jnp.stack(shifted).reshape(patch.prod(), -1)
         own = jnp.ravel_multi_index(tuple((blocks[block] - origin).T), span, mode="clip")
         nearness = candidates[:, own].T @ candidates - jnp.square(candidates).sum(0) / 2
-        nearness = jnp.where(own[:, None] == jnp.arange(span.prod()), jnp.inf, nearness)
+        nearness = jnp.where(own[:, None] == jnp.arange(candidates.shape[1]), jnp.inf, nearness)
         best = jax.lax.top_k(nearness, prior.members)[1]
         return found.at[block].set(origin + jnp.stack(jnp.unravel_index(best, span), -1))
 
-    return jax.lax.fori_loop(0, count, search, jnp.zeros((*blocks.shape[:2], prior.members, 3), int))
+    return jax.lax.fori_loop(
+        0, count, search, jnp.zeros((*blocks.shape[:2], prior.members, 3), int)
+    )
 
 
 @kernel

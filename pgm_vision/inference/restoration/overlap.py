@@ -28,7 +28,9 @@ class Excess(Protocol):
 
 
 class PatchPrior(Protocol):
-    def excess(self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int) -> Excess:
+    def excess(
+        self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int
+    ) -> Excess:
         """Choose a Gaussian for each patch that touches `wanted`, by how it looks in `guide`.
 
         `pilot` is the best estimate so far. Each `turn` lays the patches out a little differently.
@@ -37,17 +39,17 @@ class PatchPrior(Protocol):
 
 
 class Batches(NamedTuple):
-    """Groups of patches that share a Gaussian. Only the first `count` batches hold any."""
+    """Groups of patches that share a Gaussian. Only the first `used` batches hold any."""
 
     corners: Int[Array, "batches groups members 3"]
     present: Float[Array, "batches groups members"]
-    count: Int[Array, ""]
+    used: Int[Array, ""]
 
     @classmethod
     def of(cls, corners: np.ndarray, present: np.ndarray, most: int, groups: int) -> Batches:
         """Padded to room for `most` groups, so that one compiled loop serves any number."""
-        corners, present = (in_batches(x, most, groups) for x in (corners, np.float32(present)))
-        return cls(corners, present, jnp.asarray(present.any((1, 2)).sum()))
+        padded = (in_batches(x, most, groups) for x in (corners, present.astype(np.float32)))
+        return cls(*padded, used=jnp.asarray(-(-len(corners) // groups)))
 
 
 def in_batches(rows: Any, most: int, size: int) -> Array:
@@ -91,14 +93,16 @@ def overlap_add(
         return excess, totals[1].at[*jnp.unstack(corners, axis=-1)].add(present)
 
     nothing = jnp.zeros_like(planes), jnp.zeros(planes.shape[1:])
-    excess, coverage = jax.lax.fori_loop(0, batches.count, add, nothing)
+    excess, coverage = jax.lax.fori_loop(0, batches.used, add, nothing)
     for axis, side in enumerate(patch):  # from corners to the pixels of their patches
         coverage = sum((jnp.roll(coverage, k, axis) for k in range(1, side)), coverage)
     excess = jnp.concatenate([excess, jnp.zeros_like(picture[len(planes) :])])
     return in_opponent_colours(excess, undo=True), coverage
 
 
-def touching(wanted: Wanted, corners: np.ndarray, patch: tuple[int, ...]) -> Bool[np.ndarray, "..."]:
+def touching(
+    wanted: Wanted, corners: np.ndarray, patch: tuple[int, ...]
+) -> Bool[np.ndarray, "..."]:
     """Which of the patches at these corners hold a wanted pixel."""
     if wanted is None:
         return np.ones(corners.shape[:-1], bool)

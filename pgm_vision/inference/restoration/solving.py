@@ -50,7 +50,9 @@ def completed(evidence: Evidence, picture: Volume, rounds: Sequence[Round]) -> V
             level,
             pulled,
             pulled - picture - noise / typical,
-            lambda x, excess=excess, typical=typical: np.asarray(excess(x, linear=True)[0]) / typical,
+            lambda x, excess=excess, typical=typical: (
+                np.asarray(excess(x, linear=True)[0]) / typical
+            ),
             steps,
         )
     return picture
@@ -89,7 +91,7 @@ def _solved(
     excess: Callable[[Volume], Volume],
     steps: int,
 ) -> Volume:
-    """The z for which z = pull(z − excess(z)), by conjugate gradients on what the data leave free."""
+    """Solve z = pull(z − excess(z)), by conjugate gradients on what the data leave free."""
 
     def free(x: np.ndarray) -> Volume:
         return evidence.pull(x.reshape(pulled.shape), level, linear=True)

@@ -40,9 +40,7 @@ def epitome(
     """
     groups = [as_data(x, _AXES) for x in _listed(patches)]
     masks = [None] * len(groups) if known is None else _listed(known)
-    shape = (*size, groups[0].shape[-1])
-    mean = numpyro.param("mean", lambda key: 0.5 + 0.01 * jax.random.normal(key, shape))
-    picture = dist.Normal(mean, jnp.sqrt(variances(shape, 1.0, noise))).to_event(len(shape))
+    picture = _normal_picture((*size, groups[0].shape[-1]), noise)
     weights = _usage("weights", size)
     for k, (seen, mask) in enumerate(zip(groups, masks, strict=True)):
         tag = f" {k}" if len(groups) > 1 else ""
@@ -55,7 +53,7 @@ def epitome(
 
 def layered_epitome(
     picture: Float[ArrayLike, "height width channels"],
-    size: tuple[int, int] = (24, 48),
+    size: tuple[int, int] = (32, 64),
     shape_size: tuple[int, int] = (24, 24),
     patch: int = 8,
     stride: int = 2,
@@ -69,16 +67,14 @@ def layered_epitome(
     Args:
         size, shape_size: the two epitomes' (height, width).
         stride: how far apart the patches are.
-        noise: the picture's variance about the blend, and the least that an epitome's pixel has.
+        noise: the picture's variance about the blend.
     """
     picture = as_data(picture, {3: "(height, width, channels)"})
-    shape, flat = (*size, picture.shape[-1]), (*shape_size, 1)
-    mean = numpyro.param("mean", lambda key: 0.5 + 0.01 * jax.random.normal(key, shape))
-    appearance = dist.Normal(mean, jnp.sqrt(variances(shape, 1.0, noise))).to_event(3)
+    appearance, flat = _normal_picture((*size, picture.shape[-1]), 1e-4), (*shape_size, 1)
     shapes = numpyro.param(
         "shapes", lambda key: jax.random.uniform(key, flat), constraint=constraints.unit_interval
     )
-    outline = dist.Normal(shapes, 0.25).to_event(3)
+    outline = dist.Normal(jnp.asarray(shapes), 0.25).to_event(3)
 
     def hidden(name: str, start: Array, source: dist.Distribution) -> Array:
         layer = jnp.asarray(numpyro.param(name, start))
@@ -94,6 +90,13 @@ def layered_epitome(
     mask = hidden("mask", jnp.full((*picture.shape[:2], 1), 0.5), outline)
     blend = dist.Normal(mask * front + (1 - mask) * back, math.sqrt(noise))
     numpyro.sample("picture", blend.to_event(3), obs=picture)
+
+
+def _normal_picture(shape: tuple[int, ...], floor: float) -> dist.Distribution:
+    """Independent pixels, with the parameters "mean" and "variance"."""
+    mean = numpyro.param("mean", lambda key: 0.5 + 0.01 * jax.random.normal(key, shape))
+    deviation = jnp.sqrt(variances(shape, 1.0, floor))
+    return dist.Normal(jnp.asarray(mean), deviation).to_event(len(shape))
 
 
 def _usage(name: str, size: Sequence[int]) -> Float[Array, " positions"]:

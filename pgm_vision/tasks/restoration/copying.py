@@ -50,23 +50,20 @@ def _filled(rng: np.random.Generator, picture: Picture, hole: Region, unknown: R
     while _depth(levels[-1][1]).max() > _SIDE:
         finer, *regions = levels[-1]
         shape = [(side + 1) // 2 for side in finer.shape[:2]]
-        coarse_hole, coarse_unknown = (resized(np.float32(x), shape) > 0 for x in regions)
+        coarse_hole, coarse_unknown = (resized(x.astype(np.float32), shape) > 0 for x in regions)
         if len(_sources(coarse_unknown)) < _FEWEST_SOURCES:
             break
         levels.append((resized(finer, shape), coarse_hole, coarse_unknown))
 
-    offsets = None
-    for level, (picture, hole, unknown) in reversed(list(enumerate(levels))):
-        search = _Search(rng, spread(picture, ~unknown), hole, unknown, offsets)
-        rounds = _ROUNDS[1] if offsets is None else _ROUNDS[0] * (level + 1)
-        for turn in range(rounds):
-            if turn or offsets is not None:
-                search.vote()
-            for _ in range(1 if turn or offsets is not None else _ROUNDS[1]):
-                search.improve()
-        offsets = search.offsets()
-    search.vote(choosy=True)  # pyright: ignore[reportPossiblyUnboundVariable]
-    return search.picture[..., :-1]  # pyright: ignore[reportPossiblyUnboundVariable]
+    search = _Search(rng, *levels.pop(), None)
+    for _ in range(_ROUNDS[1]):
+        search.improve()
+    search.settle(_ROUNDS[1])
+    while levels:
+        search = _Search(rng, *levels.pop(), search.offsets())
+        search.settle(_ROUNDS[0] * (len(levels) + 1))
+    search.vote(choosy=True)
+    return search.picture[..., :-1]
 
 
 class _Search:
@@ -80,8 +77,8 @@ class _Search:
         unknown: Region,
         coarser: Corners | None,
     ) -> None:
-        self.rng, self.picture, self.hole = rng, picture, hole
-        self.windows = sliding_window_view(picture, (_SIDE, _SIDE, picture.shape[2]))[:, :, 0]
+        self.rng, self.picture, self.hole = rng, spread(picture, ~unknown), hole
+        self.windows = sliding_window_view(self.picture, (_SIDE, _SIDE, picture.shape[2]))[:, :, 0]
         self.lattice = covering(hole.shape, (_SIDE, _SIDE), _STRIDE)
         self.active = _touching(hole)[*np.moveaxis(self.lattice, -1, 0)]
         self.corners, self.allowed = self.lattice[self.active], ~_touching(unknown)
@@ -92,7 +89,7 @@ class _Search:
             self.best = self._allowed(self.corners + 2 * coarser[*places.T])
         self.costs = np.zeros(len(self.corners), np.float32)
         # What lies near known pixels is more to be believed.
-        self.trust = np.float32(1.3) ** -_depth(hole)[*(self.corners + _SIDE // 2).T].clip(0, 50)
+        self.trust = np.power(1.3, -_depth(hole)[*(self.corners + _SIDE // 2).T].clip(0, 50))
 
     def offsets(self) -> Corners:
         """From each place on the lattice to its source, or to that of the nearest that has one."""
@@ -101,11 +98,18 @@ class _Search:
         nearest = scipy.ndimage.distance_transform_edt(~self.active, None, False, True)
         return offsets[*np.asarray(nearest)]
 
+    def settle(self, rounds: int) -> None:
+        for _ in range(rounds):
+            self.vote()
+            self.improve()
+
     def improve(self) -> None:
         """Try what the neighbours copy, places near the best, and anywhere."""
         offsets, count = self.offsets(), len(self.corners)
         steps = (1, *self.rng.choice([2, 4, 8], 1))
-        moved = [np.roll(offsets, n * sign, axis) for n in steps for sign in (1, -1) for axis in (0, 1)]
+        moved = [
+            np.roll(offsets, n * sign, axis) for n in steps for sign in (1, -1) for axis in (0, 1)
+        ]
         tries = [self.best, *(self.corners + x[self.active] for x in moved)]
         tries += [self.best + self.rng.integers(-r, r + 1, (count, 2)) for r in (1, 1, 4, 16)]
         tries += [self.rng.choice(self.sources, count) for _ in range(2)]
@@ -123,8 +127,8 @@ class _Search:
         """Average the sources. If `choosy`, the best match nearly decides, which keeps grain."""
         weights = self.trust
         if choosy:
-            relative = self.costs / (np.median(self.costs) + 1e-12)
-            weights = (relative + 1e-2) ** -8.0
+            relative = self.costs / (self.costs.mean() + 1e-12)
+            weights = np.power(relative + 1e-2, -8, dtype=float)
         total, count = np.zeros(self.picture.shape), np.zeros(self.hole.shape)
         for offset in np.ndindex(_SIDE, _SIDE):
             places = tuple((self.corners + offset).T)

@@ -7,7 +7,7 @@ from jaxtyping import ArrayLike
 from pgm_vision.inference.progress import counted_bar
 from pgm_vision.models.degradations import noisy
 from pgm_vision.tasks.footage import Pixels, Planes, as_planes, require_fits
-from pgm_vision.tasks.restoration.priors import MIXTURE, Prior, examples
+from pgm_vision.tasks.restoration.priors import MIXTURE, Prior, examples, worth_taking
 from pgm_vision.tasks.restoration.restoring import GREY, Restoration
 
 _SIDE = 7
@@ -35,7 +35,7 @@ def denoise(
     noise = GREY * (estimate_noise(pixels) if sigma is None else sigma)
     data = colours, np.full((1, 1, 1, 1), noise, np.float32)
     job = Restoration(noisy, data, colours.shape, prior, across_frames=True)
-    patches = examples(rng, [colours], job.patch(_SIDE), _EXAMPLES)
+    patches = examples(rng, [colours], job.patch(_SIDE), worth_taking(_EXAMPLES, [colours]))
     if noise < _NO_NOISE:
         return np.array(pixels)
     with counted_bar("denoise", progress) as show:

@@ -45,7 +45,7 @@ def refined(
     there: Plane,
     shown: Callable[[Flow], Region],
     *,
-    steps: int = 3,
+    steps: int = 4,
     octave: int = 2,
     degrade: Callable[[Picture], Picture] = lambda x: x,
 ) -> Flow:
@@ -62,7 +62,9 @@ def refined(
         xx, xy, yy, x, y = cv2.split(_pooled(cv2.merge([weight * p for p in products]), octave))
         xx, yy = xx + _DAMPING, yy + _DAMPING
         determinant = np.maximum(xx * yy - xy**2, _DAMPING**2)
-        places = places + cv2.merge([(yy * x - xy * y) / determinant, (xx * y - xy * x) / determinant])
+        places = places + cv2.merge(
+            [(yy * x - xy * y) / determinant, (xx * y - xy * x) / determinant]
+        )
     return places
 
 

@@ -1,7 +1,7 @@
 """The one path that every restoration takes: tile by tile, from a rough draft to the answer."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,10 +28,10 @@ GREY = 1 / 255
 _TILE_FRAMES = 8
 _DRAFT_LEVEL, _DRAFT_STEPS = 4 * GREY, 200
 _MOST_DRAFTS = 4
-_OPT=dict(stride=5,members=24)
+_UNSEEN = 1e-3
 # The level and the share of each pass over look-alikes.
 _PASSES = (0.8, 1.0), (0.95, 0.68), (0.72, 0.75), (0.5, 0.67), (0.28, 0.5)
-_CL=dict(side=8,stride=5,channels=1,members=32); _CS=3
+_CLOSER_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -70,20 +70,28 @@ class Restoration:
         evidence = map(self.evidence, self.tiles[:: -(-len(self.tiles) // _MOST_DRAFTS)])
         return [completed(x, _draft(x), rounds) for x in evidence]
 
-    def rounds(self, components: Components, levels: Sequence[float], steps: int) -> list[Round]:
-        return [Round(components, level, steps) for level in levels]
+    def rounds(self, components: Components, levels: Iterable[float], steps: int) -> list[Round]:
+        return [Round(components, float(level), steps) for level in levels]
 
-    def closer_rounds(self, levels: Sequence[float]) -> list[Round]:
-        """Those that follow the mixture's, among look-alikes. Brightness holds all that they add."""
-        look_alikes = self._neighbours(**_CL)
-        return [Round(look_alikes, level, _CS) for level in levels] if look_alikes else []
+    def closer_rounds(self, levels: Iterable[float]) -> list[Round]:
+        """Those that follow, among look-alikes. Brightness holds all that they add."""
+        look_alikes = self._neighbours(side=8, members=32, channels=1)
+        return (
+            [Round(look_alikes, float(level), _CLOSER_STEPS) for level in levels]
+            if look_alikes
+            else []
+        )
 
     def passes(self, components: Components) -> list[Pass]:
-        look_alikes = self._neighbours(7, **_OPT)
+        look_alikes = self._neighbours(side=7, members=24)
         return [Pass(components), *(Pass(look_alikes, *x) for x in _PASSES if look_alikes)]
 
     def run(
-        self, rounds: Sequence[Round], passes: Sequence[Pass], show: Show, into: Planes | None = None
+        self,
+        rounds: Sequence[Round],
+        passes: Sequence[Pass],
+        show: Show,
+        into: Planes | None = None,
     ) -> Planes:
         """Complete each tile by `rounds`, and then denoise it by `passes`."""
 
@@ -121,6 +129,8 @@ def _draft(evidence: Evidence) -> Planes:
     totals, weights = evidence.glimpse(level)
     rough = np.empty_like(totals)
     for plane in np.ndindex(totals.shape[:2]):
-        weight = weights[plane].clip(0)
-        rough[plane] = spread(totals[plane] / np.maximum(weight, 1e-3), np.minimum(30 * weight, 1) * (weight > 1e-3))
+        weight = weights[plane]
+        # A pixel that is seen at all is a better guess than its surroundings.
+        trust = np.where(weight > _UNSEEN, np.minimum(30 * weight, 1), 0)
+        rough[plane] = spread(totals[plane] / np.maximum(weight, _UNSEEN), trust)
     return smoothed(evidence, rough, level, _DRAFT_STEPS)

@@ -43,7 +43,9 @@ def tiling(space: Sequence[int], frames: int, overlap: int, scale: int) -> list[
     return [Tile(*zip(*spans, strict=True)) for spans in itertools.product(*axes)]
 
 
-def _spans(size: int, most: int, margin: int, unit: int, rounding: int) -> list[tuple[slice, slice]]:
+def _spans(
+    size: int, most: int, margin: int, unit: int, rounding: int
+) -> list[tuple[slice, slice]]:
     if size <= most:
         return [(slice(0, size), slice(0, size))]
     count = math.ceil((size - 2 * margin) / (most - 2 * margin))

@@ -1,0 +1,56 @@
+"""Rough views of what holes hide, from other frames and from the texture around them."""
+
+import numpy as np
+
+from pgm_vision.tasks.footage import Missing, Planes
+from pgm_vision.tasks.restoration import motion, views
+from pgm_vision.tasks.restoration.copying import copied, large_parts
+from pgm_vision.tasks.restoration.restoring import GREY, Show
+from pgm_vision.tasks.restoration.views import View
+
+_PASSES = 3  # each finds the motion better, since the holes disturb it less
+_COPY_DEVIATION = GREY
+
+
+def guide(
+    rng: np.random.Generator,
+    planes: Planes,
+    missing: Missing,
+    deviation: Planes,
+    contrast: float,
+    show: Show,
+) -> None:
+    """Write a view of each hole into `planes`, and how rough it is into `deviation`."""
+    known, dropped = ~missing.any(0), missing.all((0, 2, 3))
+    damaged = np.flatnonzero(missing.all(0).any((1, 2)) & known.any((1, 2))).tolist()
+    passes = _PASSES if known.any((1, 2)).sum() > 1 else 1
+
+    def write(index: int, view: View) -> None:
+        shown = missing[:, index] & (view.precision > 0)
+        np.copyto(planes[:, index], np.moveaxis(view.picture, -1, 0), where=shown)
+        np.divide(1, np.sqrt(view.precision), out=deviation[:, index], where=shown)
+
+    def seen(index: int) -> View:
+        """All that is known or guessed of a frame."""
+        return View(views.frame_of(planes, index), deviation[:, index].max(0) ** -2)
+
+    for turn in range(passes):
+        guessed = np.isfinite(deviation).all(0) if turn else None
+        neighbourhood = views.Neighbourhood(planes, known, guessed)
+        for done, index in enumerate(damaged):
+            show(turn * len(damaged) + done, passes * len(damaged))
+            if passes > 1:
+                write(index, neighbourhood.view(index))
+            if turn < passes - 1:
+                continue
+            # What no frame shows is made up once, and then carried along so that it holds still.
+            if index - 1 in damaged and not (now := seen(index)).precision.all():
+                carried = neighbourhood.carried(index, seen(index - 1))
+                precision = np.minimum(carried.precision, (contrast * _COPY_DEVIATION) ** -2)
+                write(index, View(carried.picture, precision * (now.precision == 0)))
+            if (large := large_parts(np.isinf(deviation[:, index]).all(0))).any():
+                picture, precision = seen(index)
+                picture, filled = copied(rng, motion.spread(picture, precision > 0), large)
+                write(index, View(picture, filled * np.float32(contrast * _COPY_DEVIATION) ** -2))
+    for index in np.flatnonzero(dropped).tolist():
+        write(index, views.between(planes, np.flatnonzero(~dropped), index))
