@@ -64,10 +64,9 @@ def against_bm3d() -> None:
     runs = [{name: timed(run) for name, run in ways.items()} for _ in range(TURNS + 1)]
     seconds = {name: np.median([run[name][0] for run in runs[1:]]) for name in ways}
     for name, (first, found) in runs[0].items():
-        print(
-            f"{name}: {seconds[name]:.2f} s ({first:.1f} at first), {seconds[name] / seconds['ours']:.1f}× "
-            f"our time, {-10 * np.log10(np.mean((found - truth) ** 2)):.2f} dB"
-        )
+        own, psnr = seconds[name], -10 * np.log10(np.mean((found - truth) ** 2))
+        ratio = own / seconds["ours"]
+        print(f"{name}: {own:.2f} s ({first:.1f} at first), {ratio:.1f}× our time, {psnr:.2f} dB")
 
 
 def command(*words: str) -> float:

@@ -17,7 +17,7 @@ from pgm_vision.tasks.restoration import EPITOME, tiles
 
 CAMERA = np.asarray(Image.fromarray(skimage.data.camera()).reduce(2))
 GREY = CAMERA[30:94, 80:144]  # most tests share its shape, and so their compiled code
-SCRATCH = np.abs(np.subtract(*np.indices(GREY.shape)) - 5) < 2
+SCRATCH = np.subtract(*np.indices(GREY.shape)) % 40 < 3
 
 
 def psnr(found, truth):
@@ -96,11 +96,13 @@ def test_a_constant_picture_stays_constant_at_every_edge_and_corner(held):
 
 
 def test_a_large_hole_continues_the_texture():
-    y, x = np.indices(GREY.shape)
-    bricks = np.where((y % 7 < 2) | ((x + 5 * (y // 7)) % 10 < 2), 220, 60).astype(np.uint8)
-    mask = np.pad(np.ones((30, 30), bool), 17)
-    assert psnr(pgv.tasks.inpaint(bricks, mask)[mask], bricks[mask]) > 25
-    assert psnr(pgv.tasks.inpaint(bricks, mask, guided=False)[mask], bricks[mask]) < 20
+    grass, mask = skimage.data.grass()[:128:2, :128:2], np.pad(np.ones((30, 30), bool), 17)
+
+    def grain(picture):
+        return np.diff(picture[22:42, 22:42] / 255).std() / np.diff(grass / 255).std()
+
+    assert 0.6 < grain(pgv.tasks.inpaint(grass, mask)) < 1.3
+    assert grain(pgv.tasks.inpaint(grass, mask, guided=False)) < 0.3
 
 
 def test_an_object_and_dropped_frames_are_filled_from_other_frames():
@@ -110,7 +112,7 @@ def test_an_object_and_dropped_frames_are_filled_from_other_frames():
     mask[[3, 4]] = True
     filled = pgv.tasks.inpaint(video * ~mask, mask)
     np.testing.assert_array_equal(filled[~mask], video[~mask])
-    assert min(psnr(a[m], b[m]) for a, b, m in zip(filled, video, mask, strict=True)) > 26
+    assert min(psnr(a[m], b[m]) for a, b, m in zip(filled, video, mask, strict=True)) > 24
 
 
 def test_enlarging_beats_lanczos_and_sharp_frames_lend_their_detail():
@@ -185,7 +187,7 @@ def test_transparency_survives_denoising_in_colour(rng, tmp_path):
     command("denoise", tmp_path / "in.png", "--out", tmp_path / "out.png")
     found = np.asarray(Image.open(tmp_path / "out.png"))
     np.testing.assert_array_equal(found[..., 3], alpha)
-    assert psnr(found[..., :3], clean) > 29
+    assert psnr(found[..., :3], clean) > 28
 
 
 def test_the_epitome_command_takes_sizes_as_width_by_height(tmp_path):

@@ -24,7 +24,7 @@ MOST_POSITIONS = 2**16
 MOST_LAYERED_PIXELS = 2**20
 # For pictures and for videos: the share of the pixels that an epitome has by default, and patches.
 _SHARES = 1 / 4, 1 / 20
-_PATCHES = ((16, 16), (8, 8)), ((4, 10, 10), (3, 6, 6))
+_PATCHES = ((16, 16), (8, 8)), ((6, 6, 6),)
 _USUAL_POSITIONS = 2**13
 _EXAMPLES = 2**13  # of each size
 _STRIDE = 3
@@ -248,9 +248,9 @@ def _sizes(
     if patches:
         shapes = sorted({(1, *x)[-3:] for x in patches}, key=math.prod, reverse=True)
     else:  # the large patches are only a help, and a video may be as short as it likes
-        large, small = ((1, *x)[-3:] for x in _PATCHES[video])
-        small = (min(small[0], int(limit[0])), *small[1:])
-        shapes = [large, small] if (np.array(large) <= limit).all() else [small]
+        *large, small = ((1, *x)[-3:] for x in _PATCHES[video])
+        shapes = [x for x in large if (np.array(x) <= limit).all()]
+        shapes.append((min(small[0], int(limit[0])), *small[1:]))
     if size is None:
         share = min(_SHARES[video], _USUAL_POSITIONS / math.prod(space)) ** (1 / (2 + video))
         sides = np.maximum(np.round(share * np.array(space)), np.max(shapes, 0))

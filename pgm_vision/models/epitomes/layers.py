@@ -18,7 +18,7 @@ Picture = Float[np.ndarray, "height width channels"]
 _PATCHES = 4096
 _WORDS = 48
 _WINDOWS = 8, 7, 6, 6, 5, 5, 4, 4, 3
-_DOUBTFUL = 3.0  # pixels from the first boundary
+_DOUBTFUL = 1.0  # pixels from the first boundary
 
 
 def rough_front(rng: np.random.Generator, picture: Picture) -> Bool[np.ndarray, "height width"]:
@@ -81,7 +81,7 @@ def _start(
         ]
         weights = np.broadcast_to(columns + 1e-3, size).ravel()
         start |= {
-            name: np.where(own > 0.02, picture, tiled),
+            name: np.where(own > 0.5, picture, tiled),
             f"{name} weights": weights / weights.sum(),
         }
     start |= {name: np.hstack([x[name] for x in halves]) for name in ("mean", "variance")}

@@ -74,7 +74,7 @@ def layered_epitome(
     shapes = numpyro.param(
         "shapes", lambda key: jax.random.uniform(key, flat), constraint=constraints.unit_interval
     )
-    outline = dist.Normal(jnp.asarray(shapes), 0.25).to_event(3)
+    outline = dist.Normal(jnp.asarray(shapes), 0.06).to_event(3)
 
     def hidden(name: str, start: Array, source: dist.Distribution) -> Array:
         layer = jnp.asarray(numpyro.param(name, start))
