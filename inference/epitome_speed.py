@@ -1,6 +1,7 @@
 """An epitome's EM step against the machine and SciPy; `denoise` against BM3D; and large inputs."""
 
 import argparse
+import functools
 import tempfile
 
 import jax
@@ -34,22 +35,23 @@ def em_step() -> None:
         "NumPy": lambda: square @ square,
         "JAX": lambda: jax.numpy.dot(square, square).block_until_ready(),
     }
-    rates, ours, theirs = dict.fromkeys(products, 0.0), [], []
+    rates, ours, theirs = dict.fromkeys(products, 0.0), [], {1: [], 128: []}
     for _ in range(TURNS):
         rates = {k: max(rates[k], 2 * 3072**3 / timed(run)[0]) for k, run in products.items()}
         ours.append(step_seconds(fit(5, start)))
-        seconds, (mean, _) = timed(lambda: scipy_epitome.step(patches, **start))
-        theirs.append(seconds)
-    gap, step = np.abs(mean - fit(1, start).params["mean"]).mean(), np.median(ours)
-    print(
-        ", ".join(f"{name} multiplies at {rate / 1e9:.0f} GFLOPS" for name, rate in rates.items())
-    )
-    print(
-        f"Our step takes {step:.3f} s, after {first.compile_seconds:.1f} s of compiling: "
-        f"{operations / step / max(rates.values()):.0%} of the better rate\n"
-        f"SciPy's takes {np.median(theirs):.2f} s, {np.median(theirs) / step:.1f}× as long; "
-        f"the means differ by {gap:.1g} on average"
-    )
+        for batch, runs in theirs.items():
+            runs.append(timed(functools.partial(scipy_epitome.step, patches, **start, batch=batch)))
+    step, mean = np.median(ours), fit(1, start).params["mean"]
+    for name, rate in rates.items():
+        print(
+            f"{name} multiplies at {rate / 1e9:.0f} GFLOPS: we reach {operations / step / rate:.0%}"
+        )
+    print(f"Our step takes {step:.3f} s, after {first.compile_seconds:.1f} s of compiling")
+    for batch, runs in theirs.items():
+        seconds, gap = np.median([x[0] for x in runs]), np.abs(runs[0][1][0] - mean).mean()
+        print(
+            f"SciPy, {batch} at a time: {seconds:.2f} s, {seconds / step:.1f}×; means {gap:.1g} apart"
+        )
 
 
 def against_bm3d() -> None:
@@ -105,5 +107,5 @@ if __name__ == "__main__":
         if only in (None, name):
             print(f"Peak memory, with the peers': {isolated(run)[1]:.2f} GB", flush=True)
     if only in (None, "large"):
-        for shape in (1, 1000, 1500), (1, 3000, 4000), (30, 240, 320), (300, 240, 320):
+        for shape in (1, 1000, 1200), (1, 3000, 4000), (30, 240, 320), (300, 240, 320):
             large(*shape)

@@ -57,7 +57,7 @@ class WindowedGaussian(Rearranged):
     shape: tuple[int, ...] = eqx.field(static=True)
     patch: tuple[int, ...] = eqx.field(static=True)
 
-    least_chunk = 1024
+    least_chunk = 128
 
     def features(self, value: Shaped[Array, "*batch event"], mask: Array | None) -> Patches:
         if self.known is None:

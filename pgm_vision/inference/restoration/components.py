@@ -87,9 +87,7 @@ class Components(eqx.Module):
         members = 1 if self.axes is None else _BLOCK
         order, present, shared = _in_blocks(states, members)
         groups, most = _BATCH // members, most // members + (members > 1) * len(self.means)
-        # Otherwise the flat patches beside an edge would outweigh those that lie across it.
-        stiffness = np.mean(level**2 / (np.asarray(self.variances) + level**2), (1, 2))
-        batches = Batches.of(corners[order], present / stiffness[shared, None], most, groups)
+        batches = Batches.of(corners[order], present, most, groups)
         shared, filters = overlap.in_batches(shared, most, groups), _filters(self, level)
         return lambda picture, linear=False: _excess(
             self, jnp.asarray(picture), batches, shared, filters, 1.0 - linear
@@ -224,11 +222,17 @@ def _filters(prior: Components, level: float) -> Array:
 def _excess(
     prior: Components, picture: Array, batches: Batches, states: Array, filters: Array, means: float
 ) -> tuple[Array, Array]:
-    def noise_in(batch: Array, patches: Flat) -> Flat:
+    # Otherwise the flat patches beside an edge would outweigh those that lie across it.
+    shares = filters if prior.axes is None else jnp.diagonal(filters, axis1=2, axis2=3)
+    weights = 1 / shares.mean((1, 2))
+
+    def noise_in(batch: Array, patches: Flat) -> tuple[Flat, Array]:
         own, mean = filters[states[batch]], means * prior.means[states[batch], None]
         offsets = patches.reshape(*patches.shape[:2], *mean.shape[2:]) - mean
         if prior.axes is None:
-            return (offsets * own[:, None]).reshape(patches.shape)
-        return (offsets.swapaxes(1, 2) @ own).swapaxes(1, 2).reshape(patches.shape)
+            noise = offsets * own[:, None]
+        else:
+            noise = (offsets.swapaxes(1, 2) @ own).swapaxes(1, 2)
+        return noise.reshape(patches.shape), weights[states[batch]]
 
     return overlap.overlap_add(picture, batches, prior.patch, prior.centred, noise_in)

@@ -30,6 +30,7 @@ class Neighbours(eqx.Module):
         score: the gradient of the program's log density in the patches.
         reach: how far to look, in pixels.
         channels: how many of the opponent channels to treat, if not all.
+        weighted: whether a group counts for more if it varies less, so leaves less noise in.
     """
 
     score: Staged
@@ -38,6 +39,7 @@ class Neighbours(eqx.Module):
     stride: int = eqx.field(static=True)
     reach: int = eqx.field(static=True)
     channels: int | None = eqx.field(static=True)
+    weighted: bool = eqx.field(static=True)
 
     @classmethod
     def of(
@@ -49,6 +51,7 @@ class Neighbours(eqx.Module):
         members: int,
         stride: int = 5,
         channels: int | None = None,
+        weighted: bool = False,
     ) -> Neighbours:
         """Read `program(patches, examples, noise)`, for pictures of (frames, height, width)."""
         reach = 20 if space[0] == patch[0] else 8
@@ -62,7 +65,7 @@ class Neighbours(eqx.Module):
 
         group = jax.ShapeDtypeStruct((members, np.prod(patch)), jnp.float32)
         staged, _ = stage(score, group, group, jax.ShapeDtypeStruct((), jnp.float32))
-        return cls(staged, patch, members, stride, reach, channels)
+        return cls(staged, patch, members, stride, reach, channels, weighted)
 
     def excess(
         self, guide: Volume, pilot: Volume, level: float, wanted: Wanted, turn: int
@@ -135,10 +138,11 @@ def _excess(
     planes = overlap.in_opponent_colours(pilot)[: prior.channels]
     score = jax.vmap(jax.vmap(prior.score, (1, 1, None), 1), (0, 0, 0))
 
-    def noise_in(batch: Array, patches: Flat) -> Flat:
+    def noise_in(batch: Array, patches: Flat) -> tuple[Flat, Array]:
         examples = overlap.flat_patches(planes, batches.corners[batch], prior.patch, _GROUP)
         power = jnp.square(examples).sum(-1).mean((1, 2))
         variance = jnp.maximum(level**2, _RESOLUTION * power)
-        return -(level**2) * score(patches, examples, variance)
+        weights = 1 / (0.1 + prior.weighted * examples.var(1).mean((1, 2)) / variance)
+        return -(level**2) * score(patches, examples, variance), weights
 
     return overlap.overlap_add(picture, batches, prior.patch, _GROUP, noise_in, prior.channels)

@@ -79,15 +79,19 @@ def overlap_add(
     batches: Batches,
     patch: tuple[int, ...],
     centred: Axes,
-    noise_in: Callable[[Array, Flat], Flat],
+    noise_in: Callable[[Array, Flat], tuple[Flat, Float[Array, " groups"]]],
     channels: int | None = None,
 ) -> tuple[Array, Array]:
-    """The excess and coverage, from `noise_in(batch, patches)` in the first opponent channels."""
+    """The excess and coverage, in the first opponent channels.
+
+    `noise_in(batch, patches)` gives the noise in each patch, and a weight for each group.
+    """
     planes = in_opponent_colours(picture)[:channels]
 
     def add(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        corners, present = batches.corners[batch], batches.present[batch]
-        noise = noise_in(batch, flat_patches(planes, corners, patch, centred))
+        corners = batches.corners[batch]
+        noise, weights = noise_in(batch, flat_patches(planes, corners, patch, centred))
+        present = batches.present[batch] * weights[:, None]
         noise = _centred(noise, centred) * present[..., None, None]
         excess = paste(totals[0], corners, noise.reshape(*noise.shape[:-1], *patch))
         return excess, totals[1].at[*jnp.unstack(corners, axis=-1)].add(present)

@@ -27,14 +27,12 @@ class Round(NamedTuple):
 class Pass(NamedTuple):
     """One estimate of the noise, after only a `share` of the last estimate has been put back.
 
-    The prior takes what is left to have `level` times the deviation that there first was. If it
-    treats the `brightness` alone, only that gets any noise back.
+    The prior takes what is left to have `level` times the deviation that there first was.
     """
 
     prior: PatchPrior
     level: float = 1.0
     share: float = 1.0
-    brightness: bool = False
 
 
 def completed(evidence: Evidence, picture: Volume, rounds: Sequence[Round]) -> Volume:
@@ -77,8 +75,8 @@ def smoothed(evidence: Evidence, picture: Volume, level: float, steps: int) -> V
 def denoised(noisy: Volume, noise: float, passes: Sequence[Pass]) -> Volume:
     """The mean of the patches' estimates. The noise goes by degrees (Herbreteau, Kervrann 2024)."""
     clean = noisy
-    for turn, (prior, level, share, brightness) in enumerate(passes):
-        noisy = clean + share * (noisy - clean).mean(0 if brightness else (), keepdims=True)
+    for turn, (prior, level, share) in enumerate(passes):
+        noisy = clean + share * (noisy - clean)
         excess = prior.excess(noisy if share < 1 else clean, clean, level * noise, None, turn)
         total, coverage = map(np.asarray, excess(noisy))
         clean = noisy - total / coverage

@@ -83,16 +83,9 @@ class Restoration:
         )
 
     def passes(self, components: Components) -> list[Pass]:
-        """The colour differences are smooth, so need only the first among look-alikes."""
-        stride = 5 if self.tiles[0].shape[0] == 1 else 7  # other frames' groups cover a frame too
-        every, brightness = (
-            self._neighbours(side=7, members=24, stride=stride, channels=x)
-            for x in (self.shape[0], 1)
-        )
-        if every is None or brightness is None:
-            return [Pass(components)]
-        later = (Pass(brightness, *x, brightness=True) for x in _PASSES[1:])
-        return [Pass(components), Pass(every, *_PASSES[0]), *later]
+        moving = self.tiles[0].shape[0] > 1  # other frames' groups then cover a frame too
+        look_alikes = self._neighbours(side=7, members=24, stride=7 if moving else 4, weighted=True)
+        return [Pass(components), *(Pass(look_alikes, *x) for x in _PASSES if look_alikes)]
 
     def run(
         self,
