@@ -49,9 +49,8 @@ def em_step() -> None:
     print(f"Our step takes {step:.3f} s, after {first.compile_seconds:.1f} s of compiling")
     for batch, runs in theirs.items():
         seconds, gap = np.median([x[0] for x in runs]), np.abs(runs[0][1][0] - mean).mean()
-        print(
-            f"SciPy, {batch} at a time: {seconds:.2f} s, {seconds / step:.1f}×; means {gap:.1g} apart"
-        )
+        ratio = seconds / step
+        print(f"SciPy, {batch} at a time: {seconds:.2f} s, {ratio:.1f}×; means {gap:.1g} apart")
 
 
 def against_bm3d() -> None:

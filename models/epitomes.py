@@ -39,9 +39,8 @@ def compression(data: Path, out: Path) -> None:
     cases = [(picture, (side, side)) for side in (80, 40, 20)]
     for pixels, size in [*cases, (video, (20, 18, 22)), (video, (3, 46, 58))]:
         found = pgv.tasks.epitome(pixels, size, **QUIET)
-        print(
-            f"{size}: {found.compression:.0f} times smaller, {psnr(found.reconstruction, pixels):.1f} dB"
-        )
+        quality = psnr(found.reconstruction, pixels)
+        print(f"{size}: {found.compression:.0f} times smaller, {quality:.1f} dB")
         pgv.plots.epitome(found, pixels).savefig(out / f"epitome_{size[0]}_{size[1]}.png")
 
 

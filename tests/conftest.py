@@ -6,6 +6,19 @@ from jax.experimental.compilation_cache import compilation_cache
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
+TINY_PROGRAMS = {
+    "test_em",
+    "test_enumeration",
+    "test_families",
+    "test_fit",
+    "test_gaussian_latents",
+    "test_refusals",
+    "test_restoration_engine",
+    "test_robustness",
+    "test_sprite_distributions",
+    "test_sprites",
+    "test_variational_em",
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,6 +43,12 @@ def forget_compiled_code():
     """The whole suite's would take more memory maps than Linux allows a process."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compile_quickly(request):
+    """Tests of tiny programs spend nearly all their time compiling."""
+    jax.config.update("jax_disable_most_optimizations", request.path.stem in TINY_PROGRAMS)
 
 
 @pytest.fixture

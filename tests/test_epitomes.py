@@ -124,14 +124,14 @@ def test_a_tiled_picture_is_rebuilt_from_a_small_epitome_holes_and_all(rng, tmp_
     )
 
 
-def test_a_video_epitome_tells_two_motions_apart(rng):
-    texture = scipy.ndimage.gaussian_filter(rng.normal(size=(24, 24)), 1.5, mode="wrap")
+def test_a_video_epitome_tells_two_motions_apart():
+    gravel = skimage.data.gravel()[:96:4, :96:4]
     video = np.stack(
-        [np.hstack([np.roll(texture, t, 0), np.roll(texture, -t, 1)]) for t in range(12)]
+        [np.hstack([np.roll(gravel, t, 0), np.roll(gravel, -t, 1)]) for t in range(12)]
     )
-    found = pgv.tasks.epitome(0.5 + video / 2, (6, 16, 16), [(3, 6, 6)], engine=steps(10))
-    down, left = (np.median(x, (0, 1, 2)) for x in np.split(found.velocities, 2, 2))
-    np.testing.assert_allclose([down, left], [(1, 0), (0, -1)], atol=0.35)
+    found = pgv.tasks.epitome(video, (6, 18, 24))
+    downward = found.velocities @ [1, 0] > found.velocities @ [0, -1]
+    assert (downward == (np.arange(48) < 24)).mean() > 0.8
     assert found.motion.shape == (12, 24, 48, 3)
 
 

@@ -115,6 +115,22 @@ def test_an_object_and_dropped_frames_are_filled_from_other_frames():
     assert min(psnr(a[m], b[m]) for a, b, m in zip(filled, video, mask, strict=True)) > 24
 
 
+def test_each_tile_weighs_its_own_data_even_if_the_first_has_none():
+    mask = np.zeros((2, 64, 64), bool)
+    mask[0], mask[1] = True, SCRATCH
+    filled = pgv.tasks.inpaint(np.stack([GREY, GREY]), mask, guided=False)
+    assert psnr(filled[1], GREY) > 30
+    assert filled[0].mean() == pytest.approx(GREY.mean(), abs=5)
+
+
+def test_grey_stored_as_colour_is_treated_as_grey_and_stays_opaque(rng):
+    seen = noisy(rng, GREY, 20)
+    rgba = np.dstack([seen, seen, seen, np.full_like(seen, 255)])
+    np.testing.assert_array_equal(pgv.tasks.denoise(rgba)[..., 2], pgv.tasks.denoise(seen))
+    assert (pgv.tasks.inpaint(rgba[..., 2:], SCRATCH)[..., 1] == 255).all()
+    assert (pgv.tasks.upscale(rgba[::2, ::2, 2:], 2, rgba)[..., 1] == 255).all()
+
+
 def test_enlarging_beats_lanczos_and_sharp_frames_lend_their_detail():
     small = Image.fromarray(GREY).resize((32, 32), Image.Resampling.BICUBIC)
     plain = psnr(np.asarray(small.resize((64, 64), Image.Resampling.LANCZOS)), GREY)
@@ -197,3 +213,6 @@ def test_the_epitome_command_takes_sizes_as_width_by_height(tmp_path):
     assert pgv.io.read_folder(tmp_path / "motion").pixels.shape == (4, 24, 32, 3)
     rebuilt = pgv.io.read_folder(tmp_path / "reconstruction").pixels
     assert psnr(255 * rebuilt, panning(4)[:, :24, :32]) > 22
+    (tmp_path / ".pgm-vision").unlink()
+    with pytest.raises(ValueError, match="would overwrite its epitome"):
+        command("epitome", tmp_path / "in", "--out", tmp_path)

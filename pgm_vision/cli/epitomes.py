@@ -19,7 +19,7 @@ from pgm_vision.cli.common import (
     make_writable,
     write_figure,
 )
-from pgm_vision.cli.outputs import DRAFT, is_file, spare_frames
+from pgm_vision.cli.outputs import DRAFT, MARK, is_file, spare_frames
 from pgm_vision.cli.restoration import pictures
 
 _NAMES = "epitome", "deviation", "reconstruction", "mapping", "key", "motion"
@@ -49,6 +49,11 @@ def epitome(
     is_file(out, ())
     for path in filter(None, [source, mask]):
         spare_frames(path, out, [out / name for name in _OUTPUTS])
+    present = [name for name in _OUTPUTS if name != DRAFT and (out / name).exists()]
+    if present and not (out / MARK).exists():
+        raise ValueError(
+            f"Writing to {out} would overwrite its {present[0]}. Choose another --out."
+        )
     space, patches = size and _parsed(size), [_parsed(x) for x in patch or []]
     footage = pgv.io.read_footage(source)
     missing = mask and pgv.io.read_missing(mask, footage)
@@ -77,6 +82,7 @@ def epitome(
                 pgv.io.write_picture(draft / f"{name}{suffix}", next(pictures(x)), x.dtype)
         write_figure(draft / "summary.png", pgv.plots.epitome(found, pixels))
         found.fit.save(draft / "fit.safetensors")
+        (draft / MARK).touch()
     typer.echo(f"Look at {out / 'summary.png'}")
 
 

@@ -11,7 +11,7 @@ lazy from pgm_vision.io.pictures import Picture
 DRAFT = "unfinished"
 PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp"
 _UNWRITTEN = ".avi", ".pdf", ".svg"
-_MARK = ".pgm-vision"  # in a folder of frames that a later run may replace
+MARK = ".pgm-vision"  # in a folder whose pictures a later run may replace
 
 
 def is_file(out: Path, written: tuple[str, ...]) -> bool:
@@ -40,7 +40,7 @@ def check_frames_out(out: Path, *sources: Path) -> Path:
     replaced = [] if alone else list(pgv.io.NumberedFolder(out).pictures())
     for source in sources:
         spare_frames(source, out, [out] if alone else [out / DRAFT, *replaced])
-    if replaced and not (out / _MARK).exists():
+    if replaced and not (out / MARK).exists():
         raise ValueError(f"Writing to {out} would overwrite its pictures. Choose another --out.")
     return out.parent if alone else out
 
@@ -55,4 +55,4 @@ def write_frames(
     else:
         with drafted(out, DRAFT, ".") as draft:
             pgv.io.write_folder(draft, frames, depth)
-            (draft / _MARK).touch()
+            (draft / MARK).touch()

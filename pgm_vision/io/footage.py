@@ -95,6 +95,8 @@ def _with_transparency(path: Path) -> Shaped[np.ndarray, "height width channels"
     with Image.open(path) as image:
         if not image.has_transparency_data:
             return picture
-        alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., 3]
-    colours = np.broadcast_to(picture, (*alpha.shape, 3))
-    return np.dstack([colours, quantised(scaled(alpha), picture.dtype)])
+        rgba = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    if picture.dtype == np.uint8:  # OpenCV would multiply a TIFF's colours by its alpha
+        return rgba
+    colours = np.broadcast_to(picture, rgba[..., :3].shape)
+    return np.dstack([colours, quantised(scaled(rgba[..., 3]), picture.dtype)])

@@ -80,7 +80,9 @@ def write_picture(path: str | os.PathLike[str], picture: Picture, depth: Any = n
     ordered = picture
     if picture.ndim == 3:  # OpenCV's order is blue, green, red and then any alpha
         ordered = np.dstack([picture[..., 2::-1], picture[..., 3:]])
-    _, encoded = cv2.imencode(Path(path).suffix, np.ascontiguousarray(quantised(ordered, depth)))
+    held, encoded = cv2.imencode(Path(path).suffix, np.ascontiguousarray(quantised(ordered, depth)))
+    if not held:
+        raise ValueError(f"Cannot write {path}: the picture is too large for that format.")
     write_atomically(path, encoded.tobytes())
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from pgm_vision.io.pictures import scaled
 from pgm_vision.plots.pictures import Cell, grid
 from pgm_vision.tasks import Epitome, EpitomeLayers
-from pgm_vision.tasks.footage import Form
+from pgm_vision.tasks.footage import Form, without_alpha
 
 _MOST_FRAMES = 4
 
@@ -38,7 +38,7 @@ def restorations(versions: dict[str, ArrayLike]) -> Figure:
 
     def cell(title: str, moment: float) -> Cell:
         frame = scaled(planes[title][:, int(moment * planes[title].shape[1])])
-        return title, np.moveaxis(frame[: 3 if len(frame) > 2 else 1], 0, -1).clip(0, 1)
+        return title, np.moveaxis(without_alpha(frame), 0, -1).clip(0, 1)
 
     rows = [[cell(title, moment) for title in planes] for moment in moments]
     return grid(rows, [f"frame {int(x * count)}" if count > 1 else "" for x in moments], side=2.6)

@@ -60,6 +60,11 @@ def as_planes(pixels: ArrayLike, missing: Missing | None = None) -> tuple[Planes
     return planes, form
 
 
+def without_alpha(planes: np.ndarray) -> np.ndarray:
+    """A view of the grey or the colours."""
+    return planes[: {2: 1, 4: 3}.get(len(planes))]
+
+
 def as_missing(mask: ArrayLike, pixels: np.ndarray) -> Missing:
     """Non-zero is missing. A mask may leave out the channels, the frames, or both."""
     form, mask = Form.of(pixels), np.asarray(mask) != 0

@@ -1,5 +1,6 @@
 """What a degradation, written as a program, says about the clean picture."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -63,12 +64,12 @@ class Evidence(eqx.Module):
                     f"Site {name!r} must have a mean that is linear in the clean picture, and a "
                     "scale that does not depend on it."
                 )
-        evidence = cls(staged, tuple(arrays), {}, shape)
-        return replace(evidence, gains=_gains(evidence, jnp.asarray(_probe(shape))))
+        return cls(staged, (), {}, shape).on(arrays)
 
     def on(self, arrays: Sequence[ArrayLike]) -> Evidence:
         """The same program on other data of the same shapes."""
-        return replace(self, arrays=tuple(map(jnp.asarray, arrays)))
+        evidence = replace(self, arrays=tuple(map(jnp.asarray, arrays)), gains={})
+        return replace(evidence, gains=_gains(evidence, jnp.asarray(_probe(self.shape))))
 
     def noise(self) -> float:
         """The deviation of the noise where the clean picture is seen best."""
@@ -154,5 +155,6 @@ def _named(arrays: Sequence[ArrayLike]) -> dict[str, ArrayLike]:
     return {f"array {k:03}": array for k, array in enumerate(arrays)}
 
 
+@functools.lru_cache(4)
 def _probe(shape: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(0).integers(2, size=shape).astype(np.float32) * 2 - 1

@@ -6,7 +6,7 @@ from jaxtyping import ArrayLike
 
 from pgm_vision.inference.progress import counted_bar
 from pgm_vision.models.degradations import noisy
-from pgm_vision.tasks.footage import Pixels, Planes, as_planes, require_fits
+from pgm_vision.tasks.footage import Pixels, Planes, as_planes, require_fits, without_alpha
 from pgm_vision.tasks.restoration.priors import MIXTURE, Prior, examples, worth_taking
 from pgm_vision.tasks.restoration.restoring import GREY, Restoration
 
@@ -31,7 +31,7 @@ def denoise(
     if sigma is not None and not 0 <= sigma < np.inf:
         raise ValueError(f"sigma must be finite and not negative, and is {sigma}.")
     planes, form = as_planes(pixels)
-    colours, rng = _without_alpha(planes), np.random.default_rng(seed)
+    colours, rng = _distinct(planes), np.random.default_rng(seed)
     noise = GREY * (estimate_noise(pixels) if sigma is None else sigma)
     data = colours, np.full((1, 1, 1, 1), noise, np.float32)
     job = Restoration(noisy, data, colours.shape, prior, across_frames=True)
@@ -44,6 +44,7 @@ def denoise(
     clipped = colours.min() == 0, colours.max() == 1
     for plane in np.ndindex(clean.shape[:2]):
         colours[plane] = _unclipped(clean[plane], noise, *clipped)
+    without_alpha(planes)[len(colours) :] = colours[:1]
     return form.restored(planes)
 
 
@@ -53,12 +54,13 @@ def estimate_noise(pixels: ArrayLike) -> float:
     Clean patches fill few dimensions, so the smallest principal variances are the noise's. The
     largest are set aside until the rest have a mean no higher than their median (Chen et al. 2015).
     """
-    colours = _without_alpha(as_planes(pixels)[0])
+    colours = _distinct(as_planes(pixels)[0])
     require_fits(patch := (1, _SIDE, _SIDE), colours.shape[1:])
     patches = examples(np.random.default_rng(0), [colours], patch, _EXAMPLES)
-    rows = patches.reshape(len(patches), -1)
+    # JPEG keeps little of the noise in colour differences, so only brightness can tell.
+    rows = patches.sum(-1).reshape(len(patches), -1) / np.sqrt(len(colours))
     # Borders and clipped highlights have less noise than the picture has.
-    live = (np.ptp(rows, axis=1) > 0) & (np.isin(rows, (0, 1)).mean(1) < 0.02)
+    live = (np.ptp(rows, axis=1) > 0) & (np.isin(patches, (0, 1)).mean((1, 2, 3, 4)) < 0.02)
     rows = rows[live] if live.mean() > 0.05 else rows
     variances = np.linalg.eigvalsh(np.cov(rows.T)).clip(0)
     while variances.mean() > np.median(variances) and len(variances) > 2:
@@ -66,8 +68,10 @@ def estimate_noise(pixels: ArrayLike) -> float:
     return float(np.sqrt(variances.mean()) / GREY)
 
 
-def _without_alpha(planes: Planes) -> Planes:
-    return planes[: {2: 1, 4: 3}.get(len(planes))]
+def _distinct(planes: Planes) -> Planes:
+    """A view of the colours, or of just one if they are all the same."""
+    colours = without_alpha(planes)
+    return colours[:1] if all(np.array_equal(x, colours[0]) for x in colours[1:]) else colours
 
 
 def _unclipped(means: np.ndarray, noise: float, at_black: bool, at_white: bool) -> np.ndarray:

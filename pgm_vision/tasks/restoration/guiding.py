@@ -4,12 +4,14 @@ import numpy as np
 
 from pgm_vision.tasks.footage import Missing, Planes
 from pgm_vision.tasks.restoration import motion, views
-from pgm_vision.tasks.restoration.copying import copied, large_parts
+from pgm_vision.tasks.restoration.copying import LARGE, copied, large_parts
 from pgm_vision.tasks.restoration.restoring import GREY, Show
 from pgm_vision.tasks.restoration.views import View
 
 _PASSES = 3  # each finds the motion better, since the holes disturb it less
 _COPY_DEVIATION = GREY
+_NEW_SCENE = 0.1  # a mismatch around a hole, beyond which the frame before says nothing of it
+_VAGUE = 0.15
 
 
 def guide(
@@ -24,6 +26,8 @@ def guide(
     known, dropped = ~missing.any(0), missing.all((0, 2, 3))
     damaged = np.flatnonzero(missing.all(0).any((1, 2)) & known.any((1, 2))).tolist()
     passes = _PASSES if known.any((1, 2)).sum() > 1 else 1
+
+    exact = np.float32(contrast * _COPY_DEVIATION) ** -2
 
     def write(index: int, view: View) -> None:
         shown = missing[:, index] & (view.precision > 0)
@@ -44,13 +48,31 @@ def guide(
             if turn < passes - 1:
                 continue
             # What no frame shows is made up once, and then carried along so that it holds still.
-            if index - 1 in damaged and not (now := seen(index)).precision.all():
-                carried = neighbourhood.carried(index, seen(index - 1))
-                precision = np.minimum(carried.precision, (contrast * _COPY_DEVIATION) ** -2)
-                write(index, View(carried.picture, precision * (now.precision == 0)))
-            if (large := large_parts(np.isinf(deviation[:, index]).all(0))).any():
+            if index - 1 in damaged and (large := _unseen(deviation, index)).any():
+                picture, precision = neighbourhood.carried(index, seen(index - 1))
+                around = motion.grown(large, LARGE) & known[index] & (precision > 0)
+                errors = np.square(picture - seen(index).picture)[around]
+                if errors.size and errors.mean() < (contrast * _NEW_SCENE) ** 2:
+                    write(index, View(picture, large * np.minimum(precision, exact)))
+            if (large := _unseen(deviation, index)).any():
                 picture, precision = seen(index)
                 picture, filled = copied(rng, motion.spread(picture, precision > 0), large)
-                write(index, View(picture, filled * np.float32(contrast * _COPY_DEVIATION) ** -2))
+                write(index, View(picture, filled * exact))
+        neighbourhood.forget()
     for index in np.flatnonzero(dropped).tolist():
         write(index, views.between(planes, np.flatnonzero(~dropped), index))
+
+
+def fill_vaguely(planes: Planes, deviation: Planes) -> None:
+    """Give what is still far from anything seen a faint, smooth view: a tile may hold no more."""
+    for index in range(planes.shape[1]):
+        if (large := _unseen(deviation, index)).any():
+            shown = np.isfinite(deviation).any((0, 2, 3)).nonzero()[0] if large.all() else [index]
+            nearest = min(shown, key=lambda other: abs(other - index))
+            seen = np.isfinite(deviation[:, nearest]).any(0)
+            picture = motion.spread(views.frame_of(planes, nearest), seen)
+            planes[:, index, large], deviation[:, index, large] = picture[large].T, _VAGUE
+
+
+def _unseen(deviation: Planes, index: int) -> motion.Region:
+    return large_parts(np.isinf(deviation[:, index]).all(0))

@@ -5,8 +5,9 @@ from jaxtyping import ArrayLike
 
 from pgm_vision.inference.progress import counted_bar
 from pgm_vision.models.degradations import EXACT, noisy
-from pgm_vision.tasks.footage import Pixels, as_missing, as_planes
-from pgm_vision.tasks.restoration.guiding import guide
+from pgm_vision.tasks.footage import Missing, Pixels, Planes, as_missing, as_planes, without_alpha
+from pgm_vision.tasks.restoration.guiding import fill_vaguely, guide
+from pgm_vision.tasks.restoration.motion import spread
 from pgm_vision.tasks.restoration.priors import MIXTURE, Prior, contrast_of, examples, worth_taking
 from pgm_vision.tasks.restoration.restoring import GREY, Restoration
 
@@ -39,8 +40,20 @@ def inpaint(
         what = "pixel" if missing.all() else "value of a channel"
         raise ValueError(f"The mask marks every {what} as missing, so there is nothing to go on.")
     planes, form = as_planes(pixels, missing)
-    if not missing.any():
-        return pixels.copy()
+    colours = without_alpha(planes)
+    if (holes := missing[: len(colours)]).any():
+        _fill(colours, holes, prior, guided, seed, progress)
+    for alpha in planes[len(colours) :]:
+        for frame, hole in zip(alpha, missing[-1], strict=True):
+            frame[...] = 1 - spread(1 - frame, ~hole)  # a dropped frame is opaque
+    result = form.restored(planes)
+    np.copyto(form.planar(result), form.planar(pixels), where=~missing)
+    return result
+
+
+def _fill(
+    planes: Planes, missing: Missing, prior: Prior, guided: bool, seed: int, progress: bool | None
+) -> None:
     rng, count = np.random.default_rng(seed), worth_taking(_EXAMPLES, [planes])
     deviation = np.where(missing, np.float32(np.inf), np.float32(EXACT))
     job = Restoration(noisy, (planes, deviation), planes.shape, prior, wanted=missing)
@@ -54,6 +67,7 @@ def inpaint(
         if guided:
             with counted_bar("looking behind the holes", progress) as looked:
                 guide(rng, planes, missing, deviation, contrast, looked)
+        fill_vaguely(planes, deviation)
         if len(patches) >= _FEWEST_INTACT * count:
             patches = np.resize(patches, (count, *patches.shape[1:]))
             rounds = job.rounds(prior.learned(patches, len(planes), seed), levels, _STEPS)
@@ -64,7 +78,4 @@ def inpaint(
                 patches = examples(rng, drafts, job.patch(_SIDES[1]), count)
                 rounds = job.rounds(prior.learned(patches, len(planes), seed), levels, _STEPS)
             rounds += job.closer_rounds(GREY * contrast * np.array(_CLOSER_LEVELS))
-        filled = job.run(rounds, (), show, planes.copy())
-    result = form.restored(filled)
-    np.copyto(form.planar(result), form.planar(pixels), where=~missing)
-    return result
+        planes[...] = job.run(rounds, (), show, planes.copy())

@@ -18,6 +18,7 @@ from pgm_vision.tasks.footage import (
     patches_at,
     random_corners,
     require_fits,
+    without_alpha,
 )
 from pgm_vision.tasks.restoration.motion import resized
 
@@ -104,7 +105,7 @@ def examples(
 
 def as_examples(like: Examples | None) -> list[Planes]:
     given = [] if like is None else like if isinstance(like, list | tuple) else [like]
-    return [as_planes(np.asarray(x))[0] for x in given]
+    return [without_alpha(as_planes(np.asarray(x))[0]) for x in given]
 
 
 def sharp_examples(
@@ -125,7 +126,8 @@ def sharp_examples(
 
     found, count = [], worth_taking(count, [x for pictures in sets for x in pictures])
     for pictures in sets:
-        greys = [planes[: 3 if len(planes) > 2 else 1].mean(0)[None] for planes in pictures]
+        greys = [planes.mean(0)[None] for planes in pictures]
+        greys = [x if x.shape[1] >= patch[0] else x.repeat(patch[0], 1) for x in greys]
         for grey in greys:
             require_fits(patch, grey.shape[1:], "an example")
         scales = greys, [*map(smaller, greys)]

@@ -6,7 +6,7 @@ from jaxtyping import ArrayLike
 from pgm_vision.inference.progress import counted_bar
 from pgm_vision.io.pictures import MOST_VALUES
 from pgm_vision.models.degradations import reduced, reduced_and_glimpsed
-from pgm_vision.tasks.footage import Pixels, Planes, as_planes
+from pgm_vision.tasks.footage import Pixels, Planes, as_planes, without_alpha
 from pgm_vision.tasks.restoration import motion, sharp_views
 from pgm_vision.tasks.restoration.priors import (
     MIXTURE,
@@ -45,7 +45,8 @@ def upscale(
     """
     if scale not in range(2, MOST_SCALE + 1):
         raise ValueError(f"The scale must be a whole number from 2 to {MOST_SCALE}, not {scale}.")
-    (small, form), scale = as_planes(pixels), int(scale)
+    (planes, form), scale = as_planes(pixels), int(scale)
+    small = without_alpha(planes)
     shape = (*small.shape[:2], scale * small.shape[2], scale * small.shape[3])
     if small.size * scale**2 > MOST_VALUES:
         raise ValueError(f"The result would exceed the limit of {MOST_VALUES:,} values.")
@@ -63,7 +64,11 @@ def upscale(
         levels = GREY * contrast * np.array(_LEVELS), GREY * contrast * np.array(_CLOSER_LEVELS)
         components = prior.learned(patches, len(small), seed)
         rounds = job.rounds(components, levels[0], _STEPS) + job.closer_rounds(levels[1])
-        return form.restored(job.run(rounds, (), show))
+        large = np.empty((len(planes), *shape[1:]), np.float32)
+        job.run(rounds, (), show, large[: len(small)])
+    for index in range(shape[1] if len(planes) > len(small) else 0):
+        large[-1, index] = motion.resized(planes[-1, index], shape[2:])
+    return form.restored(large)
 
 
 def _glimpse(
@@ -75,8 +80,7 @@ def _glimpse(
     sources = [
         (planes, index)
         for planes in sharp
-        if len(planes) in (1, channels)
-        and (np.abs(np.subtract(planes.shape[2:], shape)) < scale).all()
+        if (np.abs(np.subtract(planes.shape[2:], shape)) < scale).all()
         for index in range(planes.shape[1])
     ]
     if not sources:
@@ -92,6 +96,7 @@ def _glimpse(
     for t in filter(chosen.__getitem__, range(frames)):
         show(t, frames)
         pictures = [motion.resized(frame_of(*sources[k]), shape) for k in chosen[t]]
+        pictures = [x if channels > 1 else x.mean(-1, keepdims=True) for x in pictures]
         picture, precision = sharp_views.sharp_view(frame_of(small, t), scale, pictures)
         view[:, t] = np.moveaxis(picture, -1, 0)
         np.divide(_DOUBT, np.sqrt(precision), out=deviation[0, t], where=precision > 0)

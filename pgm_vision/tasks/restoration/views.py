@@ -75,6 +75,10 @@ class Neighbourhood:
         whole.picture[box], whole.precision[box] = fused(views)
         return whole
 
+    def forget(self) -> None:
+        """Free the caches, which would otherwise last until the next garbage collection."""
+        del self._frame, self._step
+
     def carried(self, index: int, before: View) -> View:
         """A view of the frame before, moved on to this one."""
         places = motion.grid(*(shape := self._known[index].shape))
