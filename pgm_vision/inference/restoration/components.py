@@ -1,27 +1,18 @@
-"""A fitted program of patches, read as one Gaussian for each state of its discrete latents."""
+"""A mixture of Gaussian patches as a prior: each patch takes its best state's filter."""
 
-import functools
 import math
 from dataclasses import replace
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int
 
-from pgm_vision.distributions import Window
-from pgm_vision.distributions.families import unwrap
 from pgm_vision.distributions.patches import covering
-from pgm_vision.inference.errors import ProgramError, quoted
 from pgm_vision.inference.kernels import kernel
-from pgm_vision.inference.program.arguments import Arguments
-from pgm_vision.inference.program.sites import Kind, given, support_of
-from pgm_vision.inference.program.staging import run, stage
-from pgm_vision.inference.program.survey import survey
 from pgm_vision.inference.restoration import overlap
+from pgm_vision.inference.restoration.gaussians import read_gaussians
 from pgm_vision.inference.restoration.overlap import Batches, Excess, Flat, Volume, Wanted
 from pgm_vision.inference.result import Fit
 
@@ -50,7 +41,7 @@ class Components(eqx.Module):
     def of(cls, fit: Fit, *, centred: bool, noise: float = 0.0) -> Components:
         """Read a fit to patches (count, *patch, channels) that had noise of this deviation."""
         count, *patch, channels = fit.arguments.named["0"].shape
-        log_weights, means, spreads = _read(fit, (*patch, channels))
+        log_weights, means, spreads = read_gaussians(fit, (*patch, channels))
         axes, ratios = None, np.zeros((1, 1, 1))
         if spreads.ndim > means.ndim:
             spreads, axes = np.linalg.eigh(spreads)
@@ -94,66 +85,6 @@ class Components(eqx.Module):
         )
 
 
-def _read(fit: Fit, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Log weights, means, and variances or covariances, with a patch's values in planes."""
-    size, channels = math.prod(shape), shape[-1]
-    # Each value of this patch is its own place, so shows where the program puts it.
-    places = np.moveaxis(np.arange(size, dtype=np.float32).reshape(channels, *shape[:-1]), 0, -1)
-    values = fit.outcome.solution.values
-    surveyed = survey(
-        fit.model.program, Arguments(fit.arguments.named | {"0": places[None]}), values
-    )
-    observed, discrete = surveyed.named(Kind.OBSERVED), surveyed.named(Kind.DISCRETE)
-    if len(observed) != 1 or surveyed.named(Kind.LOCAL, Kind.FACTOR):
-        raise ProgramError(
-            f"A patch prior observes one site, and has only discrete latents. {fit.model.name} has "
-            f"{quoted(observed + surveyed.named(Kind.LOCAL, Kind.FACTOR))}."
-        )
-    counts = [surveyed.sites[name].states or 1 for name in discrete]
-
-    def gaussian(values: dict[str, Array], data: dict[str, Array], state: Array) -> Any:
-        chosen = dict(zip(discrete, jnp.unravel_index(state, counts), strict=True))
-
-        def choose(message: dict[str, Any]) -> Any:
-            support = support_of(message) if message["name"] in chosen else None
-            return (
-                given(values)(message)
-                if support is None
-                else support[chosen[message["name"]], None]
-            )
-
-        messages = surveyed.trace(data, choose)
-        seen, priors = messages[observed[0]], [messages[name] for name in discrete]
-        log_weight = sum((x["fn"].log_prob(x["value"]).sum() for x in priors), jnp.zeros(()))
-        return log_weight, seen["value"].ravel(), *_moments(seen)
-
-    arguments = values, surveyed.data, np.arange(math.prod(counts))
-    every = stage(jax.vmap(gaussian, (None, None, 0), (0, None, 0, 0)), *arguments)[0]
-    log_weights, found, means, spreads = jax.device_get(run(every, *arguments))
-    if not np.array_equal(np.sort(found), np.arange(size)):
-        raise ProgramError(f"Site {observed[0]!r} must observe the patches' values as they are.")
-    order, blocks = np.argsort(found), (len(means), channels, -1)
-    if spreads.ndim == 2:
-        return log_weights, means[:, order].reshape(blocks), spreads[:, order].reshape(blocks)
-    if not np.array_equal(found, np.arange(size)) or spreads.shape[1] != channels:
-        whole = np.einsum("kbij,bc->kbicj", spreads, np.eye(spreads.shape[1])).reshape(
-            -1, size, size
-        )
-        spreads, blocks = whole[:, order][:, None, :, order], (len(means), 1, -1)
-    return log_weights, means[:, order].reshape(blocks), spreads
-
-
-def _moments(site: dict[str, Any]) -> tuple[Array, Array]:
-    base, shape = unwrap(site["fn"])[0], jnp.shape(site["value"])
-    mean = jnp.broadcast_to(base.mean, shape).ravel()
-    if isinstance(base, dist.MultivariateNormal | dist.LowRankMultivariateNormal):
-        covariance = jnp.broadcast_to(base.covariance_matrix, (*shape, shape[-1]))
-        return mean, covariance.reshape(-1, shape[-1], shape[-1])
-    if isinstance(base, dist.Normal | Window):
-        return mean, jnp.broadcast_to(base.variance, shape).ravel()
-    raise ProgramError(f"Site {site['name']!r} must be Gaussian, not {type(base).__name__}.")
-
-
 def _without_noise(variances: np.ndarray, noise: float, ratios: np.ndarray) -> np.ndarray:
     """Few examples for each dimension spread the noise's eigenvalues (Baik and Silverstein)."""
     above = variances - noise * (1 + ratios)
@@ -187,13 +118,16 @@ def _best_states(
         prior.means if prior.axes is None else (prior.means[..., None, :] @ prior.axes)[..., 0, :]
     )
     constant = prior.log_weights + (jnp.log(precisions) - precisions * means**2).sum((1, 2)) / 2
-    linear = precisions * means
+    linear, whiteners = precisions * means, ()
     if prior.axes is not None:
         linear = (prior.axes @ linear[..., None])[..., 0]
         whiteners = (prior.axes * jnp.sqrt(precisions)[..., None, :]).transpose(1, 2, 0, 3)
-        powers = functools.partial(_whitened_powers, whiteners)
-    else:
-        powers = lambda x: jnp.tensordot(x**2, precisions, [(1, 2), (1, 2)])  # noqa: E731
+
+    def powers(patches: Float[Array, "count blocks size"]) -> Float[Array, "count states"]:
+        if prior.axes is None:
+            return jnp.tensordot(patches**2, precisions, [(1, 2), (1, 2)])
+        pairs = zip(jnp.unstack(patches, axis=1), whiteners, strict=True)
+        return jnp.asarray(sum(jnp.square(jnp.tensordot(x, own, 1)).sum(-1) for x, own in pairs))
 
     def classify(batch: Array, states: Array) -> Array:
         patches = overlap.flat_patches(planes, corners[batch], prior.patch, prior.centred)
@@ -202,13 +136,6 @@ def _best_states(
         return states.at[batch].set(table.argmax(1))
 
     return jax.lax.fori_loop(0, count, classify, jnp.zeros(corners.shape[:2], int))
-
-
-def _whitened_powers(
-    whiteners: Float[Array, "blocks size states size"], patches: Float[Array, "count blocks size"]
-) -> Float[Array, "count states"]:
-    pairs = zip(jnp.unstack(patches, axis=1), whiteners, strict=True)
-    return jnp.asarray(sum(jnp.square(jnp.tensordot(x, own, 1)).sum(-1) for x, own in pairs))
 
 
 @kernel
