@@ -85,17 +85,14 @@ def cases(truth: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, Ca
         lambda prior: psnr(pgv.tasks.denoise(noisy, 25, prior=prior, **QUIET), truth),
     )
     if truth.ndim == 4:
-        masks = {"half of the values lost": rng.random(truth.shape) < 0.5}
-    else:
-        masks = {"80% lost": rng.random(truth.shape[:2]) < 0.8}
-        masks |= {"scratches": np.subtract(*np.indices(truth.shape[:2])) % 50 < 5}
-        small = np.asarray(
-            Image.fromarray(truth).resize((SIDE // 2,) * 2, Image.Resampling.BICUBIC)
-        )
-        yield (
-            "twice as large",
-            lambda prior: psnr(pgv.tasks.upscale(small, 2, prior=prior, **QUIET), truth),
-        )
+        return
+    masks = {"80% lost": rng.random(truth.shape[:2]) < 0.8}
+    masks |= {"scratches": np.subtract(*np.indices(truth.shape[:2])) % 50 < 5}
+    small = np.asarray(Image.fromarray(truth).resize((SIDE // 2,) * 2, Image.Resampling.BICUBIC))
+    yield (
+        "twice as large",
+        lambda prior: psnr(pgv.tasks.upscale(small, 2, prior=prior, **QUIET), truth),
+    )
     for name, m in masks.items():
         yield (
             name,

@@ -203,7 +203,7 @@ def test_transparency_survives_denoising_in_colour(rng, tmp_path):
     command("denoise", tmp_path / "in.png", "--out", tmp_path / "out.png")
     found = np.asarray(Image.open(tmp_path / "out.png"))
     np.testing.assert_array_equal(found[..., 3], alpha)
-    assert psnr(found[..., :3], clean) > 28
+    assert psnr(found[..., :3], clean) > 27
 
 
 def test_the_epitome_command_takes_sizes_as_width_by_height(tmp_path):

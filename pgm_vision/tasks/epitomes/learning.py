@@ -1,6 +1,7 @@
 """Condensing a picture or a video into its epitome."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -82,17 +83,18 @@ def _sizes(
         if len(given) != 2 + video or min(given) < 1:
             axes = "a video needs frames, a height" if video else "a picture needs a height"
             raise ValueError(f"A size for {axes} and a width, each 1 or more, not {tuple(given)}.")
-    limit = np.minimum(space, space if size is None else (1, *size)[-3:])
+    limit = space if size is None else tuple(map(min, space, (1, *size)[-3:], strict=True))
     if patches:
         shapes = sorted({(1, *x)[-3:] for x in patches}, key=math.prod, reverse=True)
     else:  # the large patches are only a help, and a video may be as short as it likes
         *large, small = ((1, *x)[-3:] for x in _PATCHES[video])
-        shapes = [x for x in large if (np.array(x) <= limit).all()]
-        shapes.append((min(small[0], int(limit[0])), *small[1:]))
+        shapes = [x for x in large if all(map(operator.le, x, limit, strict=True))]
+        shapes.append((min(small[0], limit[0]), *small[1:]))
     if size is None:
         share = min(_SHARES[video], _USUAL_POSITIONS / math.prod(space)) ** (1 / (2 + video))
-        sides = np.maximum(np.round(share * np.array(space)), np.max(shapes, 0))
-        size = tuple(sides.astype(int).tolist())
+        size = tuple(
+            max(round(share * n), *sides) for n, *sides in zip(space, *shapes, strict=True)
+        )
     size = (1, *size)[-3:]
     for shape in shapes:
         footage.require_fits(shape, space)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -12,6 +13,7 @@ lazy from matplotlib.colors import hsv_to_rgb
 
 from pgm_vision.inference.result import Fit
 from pgm_vision.tasks.footage import Form, Pixels, Planes
+from pgm_vision.tasks.restoration.motion import solved
 
 Space = tuple[int, ...]
 
@@ -117,23 +119,24 @@ class Epitome:
 
 def _window_velocities(mean: Planes, patch: Space) -> Float[np.ndarray, "2 frames height width"]:
     """The one motion that best explains how each window changes (Lucas and Kanade 1981)."""
-    smooth = scipy.ndimage.gaussian_filter(mean, 0.7, mode="wrap", axes=(2, 3))
+    smooth: Any = scipy.ndimage.gaussian_filter(mean, 0.7, mode="wrap", axes=(2, 3))
 
-    def slope(along: int) -> Planes:
+    def slope(along: int) -> Any:
         """At the middle of each cube of eight pixels."""
-        result = smooth
+        result: Any = smooth
         for axis in (1, 2, 3):
-            after = np.roll(result, -1, axis)
+            after: Any = np.roll(result, -1, axis)
             result = after - result if axis == along else (after + result) / 2
         return result
 
-    def pooled(products: Planes) -> np.ndarray:
-        sides = np.maximum(np.subtract(patch, 1), 1)
-        return scipy.ndimage.uniform_filter(
-            products.mean(0), sides, mode="wrap", origin=-(sides // 2)
-        )
+    def pooled(products: Any) -> Any:
+        sides = [max(side - 1, 1) for side in patch]
+        origin: Any = [-(side // 2) for side in sides]
+        return scipy.ndimage.uniform_filter(products.mean(0), sides, mode="wrap", origin=origin)
 
-    dt, dy, dx = map(slope, (1, 2, 3))
-    yy, yx, xx, yt, xt = map(pooled, (dy * dy, dy * dx, dx * dx, dy * dt, dx * dt))
-    yy, xx = (x + 0.02 * (yy + xx).mean() + 1e-12 for x in (yy, xx))
-    return np.stack([yx * xt - xx * yt, yx * yt - yy * xt]) / (yy * xx - yx**2)
+    dt, dy, dx = slope(1), slope(2), slope(3)
+    yy, xx = pooled(dy * dy), pooled(dx * dx)
+    damping = 0.02 * (yy + xx).mean() + 1e-12
+    return -np.stack(
+        solved(yy + damping, pooled(dy * dx), xx + damping, pooled(dy * dt), pooled(dx * dt))
+    )

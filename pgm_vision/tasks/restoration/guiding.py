@@ -38,6 +38,22 @@ def guide(
         """All that is known or guessed of a frame."""
         return View(views.frame_of(planes, index), deviation[:, index].max(0) ** -2)
 
+    def carry_on(index: int, neighbourhood: views.Neighbourhood) -> None:
+        """What was made up for the frame before moves on with it, so that it does not flicker."""
+        if not (large := _unseen(deviation, index)).any():
+            return
+        before = neighbourhood.carried(index, seen(index - 1))
+        around = motion.grown(large, LARGE) & known[index] & (before.precision > 0)
+        errors = np.square(before.picture - seen(index).picture)[around]
+        if errors.size and errors.mean() < (contrast * _NEW_SCENE) ** 2:
+            write(index, View(before.picture, large * np.minimum(before.precision, exact)))
+
+    def make_up(index: int) -> None:
+        if (large := _unseen(deviation, index)).any():
+            now = seen(index)
+            picture, filled = copied(rng, motion.spread(now.picture, now.precision > 0), large)
+            write(index, View(picture, filled * exact))
+
     for turn in range(passes):
         guessed = np.isfinite(deviation).all(0) if turn else None
         neighbourhood = views.Neighbourhood(planes, known, guessed)
@@ -45,19 +61,10 @@ def guide(
             show(turn * len(damaged) + done, passes * len(damaged))
             if passes > 1:
                 write(index, neighbourhood.view(index))
-            if turn < passes - 1:
-                continue
-            # What no frame shows is made up once, and then carried along so that it holds still.
-            if index - 1 in damaged and (large := _unseen(deviation, index)).any():
-                picture, precision = neighbourhood.carried(index, seen(index - 1))
-                around = motion.grown(large, LARGE) & known[index] & (precision > 0)
-                errors = np.square(picture - seen(index).picture)[around]
-                if errors.size and errors.mean() < (contrast * _NEW_SCENE) ** 2:
-                    write(index, View(picture, large * np.minimum(precision, exact)))
-            if (large := _unseen(deviation, index)).any():
-                picture, precision = seen(index)
-                picture, filled = copied(rng, motion.spread(picture, precision > 0), large)
-                write(index, View(picture, filled * exact))
+            if turn == passes - 1:
+                if index - 1 in damaged:
+                    carry_on(index, neighbourhood)
+                make_up(index)
         neighbourhood.forget()
     for index in np.flatnonzero(dropped).tolist():
         write(index, views.between(planes, np.flatnonzero(~dropped), index))
@@ -68,7 +75,7 @@ def fill_vaguely(planes: Planes, deviation: Planes) -> None:
     for index in range(planes.shape[1]):
         if (large := _unseen(deviation, index)).any():
             shown = np.isfinite(deviation).any((0, 2, 3)).nonzero()[0] if large.all() else [index]
-            nearest = min(shown, key=lambda other: abs(other - index))
+            nearest = int(min(shown, key=lambda other: abs(other - index)))
             seen = np.isfinite(deviation[:, nearest]).any(0)
             picture = motion.spread(views.frame_of(planes, nearest), seen)
             planes[:, index, large], deviation[:, index, large] = picture[large].T, _VAGUE

@@ -3,7 +3,9 @@
 A flow says where in another picture each pixel is found.
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
@@ -23,7 +25,7 @@ _WIDER_WINDOWS, _WIDER_SHARE = 3, 0.3
 def first_flow(here: Plane, there: Plane, patch: int = 8) -> Flow:
     """DIS flow, with fewer rows and columns than the pictures if they are large."""
     height, width = here.shape
-    shrink = max(1, np.sqrt(here.size / _MOST_PIXELS))
+    shrink = max(1, math.sqrt(here.size / _MOST_PIXELS))
     size = [max(round(side / shrink), 4 * patch) for side in (width, height)]
     low, high = min(here.min(), there.min()), max(here.max(), there.max())
     greys = [
@@ -53,19 +55,25 @@ def refined(
 
     The windows are about 2^octave pixels wide. Their long tails carry the motion across holes.
     """
-    for _ in range(steps):
+
+    def step(places: Flow) -> Flow:
         view = sampled(there, places, cv2.INTER_CUBIC)
-        view, dy, dx = cv2.split(degrade(cv2.merge([view, *np.gradient(view)])))
-        error, weight = here - view, weights * shown(places)
-        weight /= 1 + blurred(weight * error**2, 1.5) / _OUTLIER**2
+        seen, dy, dx = _planes(degrade(cv2.merge([view, *np.gradient(view)])))
+        error, counted = here - seen, weights * shown(places)
+        weight = counted / (1 + blurred(counted * error**2, 1.5) / _OUTLIER**2)
         products = dx * dx, dx * dy, dy * dy, dx * error, dy * error
-        xx, xy, yy, x, y = cv2.split(_pooled(cv2.merge([weight * p for p in products]), octave))
-        xx, yy = xx + _DAMPING, yy + _DAMPING
-        determinant = np.maximum(xx * yy - xy**2, _DAMPING**2)
-        places = places + cv2.merge(
-            [(yy * x - xy * y) / determinant, (xx * y - xy * x) / determinant]
-        )
+        xx, xy, yy, x, y = _planes(_pooled(cv2.merge([weight * p for p in products]), octave))
+        return places + cv2.merge(solved(xx + _DAMPING, xy, yy + _DAMPING, x, y))
+
+    for _ in range(steps):
+        places = step(places)
     return places
+
+
+def solved(aa: Any, ab: Any, bb: Any, a: Any, b: Any) -> list[np.ndarray]:
+    """The two unknowns of a symmetric 2×2 system at each pixel."""
+    determinant: Any = np.maximum(aa * bb - ab**2, 1e-6 * aa * bb)
+    return [(bb * a - ab * b) / determinant, (aa * b - ab * a) / determinant]
 
 
 def grid(height: int, width: int) -> Flow:
@@ -92,14 +100,19 @@ def inside(places: Flow, shape: tuple[int, ...]) -> Region:
 
 def spread(picture: Picture, weights: Shaped[np.ndarray, "height width"]) -> Picture:
     """Fill in smoothly wherever the weight is below 1, from ever coarser copies."""
-    weights = np.asarray(weights, np.float32)
-    share = weights.reshape(weights.shape + (1,) * (picture.ndim - 2))
-    if weights.size == 1 or weights.min() >= 1:
+    own: Any = np.asarray(weights, np.float32)
+    share: Any = own.reshape(own.shape + (1,) * (picture.ndim - 2))
+    if own.size == 1 or own.min() >= 1:
         return picture * (share > 0)
-    coarse = cv2.pyrDown(weights)
-    means = cv2.pyrDown(picture * share).reshape(*coarse.shape, -1) / (coarse[..., None] + 1e-30)
-    filled = cv2.pyrUp(spread(means, np.minimum(4 * coarse, 1)), dstsize=weights.shape[::-1])
-    return share * picture + (1 - share) * filled.reshape(picture.shape)
+    coarse, sums = _halved(own), _halved(picture * share)
+    means = sums.reshape(*coarse.shape, -1) / (coarse[..., None] + 1e-30)
+    coarser = spread(means, (4 * coarse).clip(max=1))
+    filled = cv2.pyrUp(coarser, dstsize=own.shape[::-1]).reshape(picture.shape)
+    return share * picture + (1 - share) * filled
+
+
+def _halved(picture: Any) -> Any:
+    return cv2.pyrDown(picture)
 
 
 def blurred(picture: Picture, deviation: float) -> Picture:
@@ -116,13 +129,14 @@ def grown(region: Region, radius: int) -> Region:
     return cv2.dilate(region.astype(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8)) > 0
 
 
-def _pooled(values: Picture, octave: int) -> Picture:
-    levels = [values]
-    for _ in range(octave + _WIDER_WINDOWS):
-        levels.append(cv2.pyrDown(levels[-1]))
-    pooled = levels.pop()
-    while levels:
-        level = levels.pop()
-        pooled = cv2.pyrUp(pooled, dstsize=level.shape[1::-1])
-        pooled = level + _WIDER_SHARE * pooled if len(levels) >= octave else pooled
-    return pooled
+def _planes(picture: Picture) -> Any:
+    """Untyped, since Pyright takes minutes over long sums of OpenCV's arrays."""
+    return cv2.split(picture)
+
+
+def _pooled(values: Picture, octave: int, level: int = 0) -> Picture:
+    if level == octave + _WIDER_WINDOWS:
+        return values
+    coarser = _pooled(cv2.pyrDown(values), octave, level + 1)
+    wider = np.asarray(cv2.pyrUp(coarser, dstsize=values.shape[1::-1]))
+    return values + _WIDER_SHARE * wider if level >= octave else wider
