@@ -33,11 +33,11 @@ def read_holes(path: str | os.PathLike[str]) -> Bool[np.ndarray, "height width"]
     """Where a mask is not zero, however faintly. In a JPEG, only what is more than noise."""
 
     def holes(image: Image.Image, lossy: bool) -> Labels:
-        if lossy or image.mode == "P" or np.asarray(image.convert("RGBA"))[..., 3].min() < 255:
+        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+        if lossy or image.mode == "P" or alpha.min() < 255:
             return _labels(image, lossy)
-        return np.atleast_3d(np.asarray(image.convert("RGB") if "A" in image.mode else image)).any(
-            -1
-        )
+        values = np.asarray(image.convert("RGB") if "A" in image.mode else image)
+        return np.count_nonzero(values.reshape(*alpha.shape, -1), axis=-1).astype(np.uint8)
 
     return _read(path, holes) > 0
 
